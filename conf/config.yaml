@@ -1,0 +1,49 @@
+defaults:
+  - _self_
+  - model: small_unet
+  - optimizer: adam
+  - loss: cross_entropy
+  - trainer: auto
+  - calibration: none
+  - conformal: none
+  - dataset: toy_roads
+  - method: mc_dropout
+  - experiment: null
+  - override hydra/help: uqrun
+  - override hydra/job_logging: none
+
+seed: 0
+num_estimators: null
+member: 0
+weights: null
+shifts: []
+severities: [1, 2, 3, 4, 5]
+data_dir: ${oc.env:UQRUN_DATA,data}
+cache_dir: ${user_cache:}/uqrun
+output_dir: outputs
+save_predictions: false
+figures: true
+tensorboard: false
+retrain: false
+prepare: false
+max_requeues: 100
+
+# Data sets and presets put values here that suit one option only, such as SGD's momentum. That option's file reads
+# them, so they never reach another option that is chosen on the command line.
+suggested: {}
+
+hydra:
+  run:
+    dir: ${output_dir}/${if_leader:${trainer.distributed},${launch:},''}
+  sweep:
+    dir: ${output_dir}/${launch:}
+    subdir: ${hydra.job.num}
+  output_subdir: ${if_leader:${trainer.distributed},.hydra,null}
+  job:
+    name: uqrun
+    chdir: false
+    env_set:
+      UQRUN_LAUNCH: ${launch:}
+  callbacks:
+    sweep:
+      _target_: uqrun.cli.NoteSweep

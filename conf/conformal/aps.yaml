@@ -1,0 +1,2 @@
+_target_: uqrun.calibration.conformal.Aps
+alpha: 0.1

@@ -1,0 +1,2 @@
+_target_: null
+alpha: 0.1  # unused; here so that a sweep which includes none can set it

@@ -1,0 +1,4 @@
+_target_: uqrun.calibration.conformal.Aps
+alpha: 0.1
+penalty: 0.01
+free: 1

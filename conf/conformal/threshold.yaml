@@ -1,0 +1,2 @@
+_target_: uqrun.calibration.conformal.Threshold
+alpha: 0.1

@@ -1,0 +1,15 @@
+# @package _global_
+defaults:
+  - /dataset_defaults@dataset
+  - override /model: small_unet
+
+dataset:
+  _target_: uqrun.data.scenes.CamVid
+  check_counts: true
+  size: [360, 480]
+  flip: true
+  zoom: 0.2
+
+trainer:
+  epochs: 60
+  batch_size: 8

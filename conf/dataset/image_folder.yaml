@@ -1,0 +1,17 @@
+# @package _global_
+defaults:
+  - /dataset_defaults@dataset
+  - override /model: cnn
+
+dataset:
+  _target_: uqrun.data.folders.ImageFolder
+  root: ???
+  classes: null
+  ignore: []
+  ood_classes: []
+  size: null
+  shift: 2
+
+trainer:
+  epochs: 20
+  batch_size: 32

@@ -1,0 +1,18 @@
+# @package _global_
+defaults:
+  - /dataset_defaults@dataset
+  - override /model: small_unet
+
+dataset:
+  _target_: uqrun.data.folders.MaskFolder
+  root: ???
+  classes: ???
+  ignore: [255]
+  ood_classes: []
+  colors: []
+  size: null
+  zoom: 0.2
+
+trainer:
+  epochs: 60
+  batch_size: 8

@@ -1,0 +1,25 @@
+# @package _global_
+defaults:
+  - /dataset_defaults@dataset
+  - override /model: lenet
+
+dataset:
+  _target_: uqrun.data.packed.Idx
+  folder: MNIST
+  url: https://ossci-datasets.s3.amazonaws.com/mnist
+  ood: true
+  ood_url: http://fashion-mnist.s3-website.eu-central-1.amazonaws.com
+  size: [28, 28]
+  mean: [0.1307]
+  std: [0.3081]
+  shift: 2
+  rotate: 8
+  zoom: 0.1
+
+trainer:
+  epochs: 15
+  batch_size: 256
+
+suggested:
+  adam: {lr: 1e-2}
+  adamw: {lr: 1e-2}

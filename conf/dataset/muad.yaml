@@ -1,0 +1,16 @@
+# @package _global_
+defaults:
+  - /dataset_defaults@dataset
+  - override /model: small_unet
+
+dataset:
+  _target_: uqrun.data.scenes.Muad
+  full: false
+  test_sets: [ood]
+  check_counts: true
+  size: [256, 512]
+  flip: true
+
+trainer:
+  epochs: 50
+  batch_size: 10

@@ -1,0 +1,20 @@
+# @package _global_
+defaults:
+  - /dataset_defaults@dataset
+  - override /model: small_unet
+
+dataset:
+  _target_: uqrun.data.scenes.Muad
+  full: true
+  test_sets: [ood, test_id_low_adv, test_id_high_adv, test_ood_low_adv, test_ood_high_adv]
+  check_counts: true
+  size: [1024, 2048]
+  crop: [512, 1024]
+  flip: true
+
+trainer:
+  epochs: 50
+  batch_size: 8
+
+suggested:
+  mcbn: {mc_batch_size: 8}

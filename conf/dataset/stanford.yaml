@@ -1,0 +1,17 @@
+# @package _global_
+defaults:
+  - /dataset_defaults@dataset
+  - override /model: small_unet
+
+dataset:
+  _target_: uqrun.data.scenes.Stanford
+  url: http://dags.stanford.edu/data/iccv09Data.tar.gz
+  check_counts: true
+  size: [240, 320]
+  flip: true
+  zoom: 0.2
+  held_out: 0.2
+
+trainer:
+  epochs: 60
+  batch_size: 8

@@ -1,0 +1,17 @@
+# @package _global_
+defaults:
+  - override /model: lenet
+  - override /dataset: mnist
+  - override /method: mcbn
+
+dataset:
+  shift: 1
+  rotate: 0
+  zoom: 0
+trainer:
+  epochs: 3
+  batch_size: 256
+
+suggested:
+  adam: {lr: 6e-3}
+  lenet: {dropout: 0}

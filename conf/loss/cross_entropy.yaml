@@ -1,0 +1,2 @@
+_target_: uqrun.losses.logits.CrossEntropy
+class_weights: none

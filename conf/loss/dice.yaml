@@ -1,0 +1,2 @@
+_target_: uqrun.losses.logits.Dice
+class_weights: none

@@ -1,0 +1,2 @@
+_target_: uqrun.methods.laplace.Laplace
+prior_precision: null

@@ -1,0 +1,3 @@
+_target_: ???
+dropout: null
+dropout_after: []

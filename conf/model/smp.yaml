@@ -1,0 +1,6 @@
+_target_: uqrun.models.libraries.Smp
+architecture: unet
+encoder: ${oc.select:suggested.smp.encoder,tu-resnet18}
+pretrained: true
+dropout: 0.2
+dropout_after: []

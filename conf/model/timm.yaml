@@ -1,0 +1,5 @@
+_target_: uqrun.models.libraries.timm_classifier
+name: resnet18
+pretrained: true
+dropout: 0.2
+dropout_after: []

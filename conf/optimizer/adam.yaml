@@ -1,0 +1,6 @@
+_target_: uqrun.training.optimizers.Adam
+lr: ${oc.select:suggested.adam.lr,1e-3}
+weight_decay: ${oc.select:suggested.adam.weight_decay,0}
+schedule: one_cycle
+step_epochs: 20
+step_factor: 0.1

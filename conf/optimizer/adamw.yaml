@@ -1,0 +1,6 @@
+_target_: uqrun.training.optimizers.AdamW
+lr: ${oc.select:suggested.adamw.lr,1e-3}
+weight_decay: ${oc.select:suggested.adamw.weight_decay,0.01}
+schedule: one_cycle
+step_epochs: 20
+step_factor: 0.1

@@ -1,0 +1,9 @@
+_target_: uqrun.training.settings.TrainerSettings
+epochs: 20
+batch_size: 32
+eval_batch_size: null
+device: auto
+precision: auto
+compile: auto
+distributed: false
+save_minutes: 3

@@ -1,0 +1,3 @@
+from uqrun.cli import main
+
+main()

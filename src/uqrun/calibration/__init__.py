@@ -1,0 +1,1 @@
+"""Calibrators and conformal sets, which see only the pooled prediction."""

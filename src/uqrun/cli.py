@@ -1,0 +1,103 @@
+"""The `uqrun` command. It stays thin, because submitit pickles it and `--help` must not wait for torch."""
+
+import argparse
+import os
+import secrets
+import sys
+import time
+from pathlib import Path
+from typing import Any, cast
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.experimental.callback import Callback
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from uqrun import __version__, job, ranks
+from uqrun.config_errors import CONFIG_ERRORS, check_user_files, explain
+from uqrun.errors import Refusal
+
+_sweeps: list[Path] = []
+
+
+class NoteSweep(Callback):
+    """Tells `main` the sweep's folder. Hydra's hook for the end of a sweep is skipped when a job is lost."""
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        _sweeps.append(Path(config.hydra.sweep.dir))
+
+
+def register_resolvers() -> str:
+    """Returns the name of this launch, which its jobs share and no other command has."""
+    launch = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{secrets.token_hex(3)}"
+    OmegaConf.register_new_resolver("launch", lambda: launch, replace=True)
+    OmegaConf.register_new_resolver("user_cache", _user_cache, replace=True)
+    OmegaConf.register_new_resolver("if_leader", _if_leader, replace=True)
+    return launch
+
+
+def _user_cache() -> str:
+    return os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")
+
+
+def _if_leader(distributed: bool, value: object, otherwise: object) -> object:
+    return otherwise if ranks.place(distributed).rank else value
+
+
+def resolved(cfg: DictConfig) -> dict[str, Any]:
+    try:
+        config = cast(dict[str, Any], OmegaConf.to_container(cfg, resolve=True, throw_on_missing=True))
+    except CONFIG_ERRORS as error:
+        raise Refusal(explain(error)) from error
+    del config["suggested"]
+    return config
+
+
+def one_job(cfg: DictConfig) -> float | None:
+    context = HydraConfig.get()
+    folder, launch = Path(context.runtime.output_dir), context.job.env_set["UQRUN_LAUNCH"]
+    choices = {group: option for group, option in context.runtime.choices.items() if "/" not in group}
+
+    def work() -> float | None:
+        config = resolved(cfg)
+        from uqrun.run import run
+
+        return run(config, choices, folder, launch)
+
+    leader = ranks.place(cfg.trainer.distributed).rank == 0
+    try:
+        return job.supervise(work, folder if leader else None, launch, list(context.overrides.task), cfg.max_requeues)
+    except job.Failed:
+        if context.mode == RunMode.MULTIRUN:
+            return None  # the other jobs go on, and the summary lists every failure
+        raise
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("uqrun", add_help=False, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"uqrun {__version__}")
+    parser.add_argument("--config-dir", "-cd", type=Path)
+    config_dir = parser.parse_known_args()[0].config_dir
+    # Hydra cannot read a flag that stands between overrides.
+    sys.argv[1:] = sorted(sys.argv[1:], key=lambda word: word not in ("-m", "--multirun"))
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra raises its errors, and they are worded here
+    launch, failure = register_resolvers(), None
+    _sweeps.clear()
+    try:
+        if config_dir:
+            check_user_files(config_dir)
+        hydra.main("pkg://uqrun.conf", "config", version_base="1.3")(one_job)()
+    except job.Failed:
+        raise SystemExit(1) from None
+    except (Refusal, OSError) as error:
+        failure = str(error)
+    except CONFIG_ERRORS as error:
+        failure = explain(error)
+    finally:
+        if _sweeps and not ranks.place(False).rank:
+            from uqrun.report.sweep import summarise
+
+            failure = summarise(_sweeps[0], launch) if failure is None else failure
+    if failure:
+        raise SystemExit(f"Error: {failure}")

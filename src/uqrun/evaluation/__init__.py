@@ -1,0 +1,1 @@
+"""The one evaluation loop, and what is fitted and kept along it."""

@@ -1,0 +1,1 @@
+"""Losses, which also say what a network's outputs mean."""

@@ -1,0 +1,1 @@
+"""Uncertainty methods, one to a file."""

@@ -1,0 +1,1 @@
+"""Metrics as fixed-size sums, and the formulas that read them."""

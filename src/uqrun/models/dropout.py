@@ -1,0 +1,44 @@
+"""Dropout added to a network from outside. Hooks leave its state dict as it was, so its weights still load."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Annotated
+
+import torch.fx
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from uqrun.errors import Refusal, suggest
+
+Rate = Annotated[float, Field(ge=0, lt=1)]
+
+
+@torch.fx.wrap
+def drop(x: Tensor, rate: float, training: bool) -> Tensor:
+    """Whole channels of a feature map, and single units of anything else."""
+    return F.dropout2d(x, rate, training) if x.ndim == 4 else F.dropout(x, rate, training)
+
+
+def _drop_output(rate: float, module: nn.Module, _inputs: object, output: Tensor) -> Tensor:
+    return drop(output, rate, module.training)
+
+
+def _drop_input(rate: float, module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return drop(inputs[0], rate, module.training)
+
+
+def add_before(module: nn.Module, rate: float) -> None:
+    module.register_forward_pre_hook(partial(_drop_input, rate))
+
+
+def add_after(network: nn.Module, patterns: Sequence[str], rate: float) -> None:
+    """Each pattern is a module's name, in which `*` stands for one part of it."""
+    modules = {name: module for name, module in network.named_modules() if name}
+    for pattern in patterns:
+        names = [name for name in modules if fnmatchcase(name, pattern) and name.count(".") == pattern.count(".")]
+        if not names:
+            raise Refusal(f"model.dropout_after: the network has no module {pattern}. {suggest(pattern, modules)}")
+        for name in names:
+            modules[name].register_forward_hook(partial(_drop_output, rate))
