@@ -25,7 +25,12 @@ class NoteSweep(Callback):
     """Tells `main` the sweep's folder. Hydra's hook for the end of a sweep is skipped when a job is lost."""
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
-        _sweeps.append(Path(config.hydra.sweep.dir))
+        if ranks.place(distributed=False).rank == 0:
+            _sweeps.append(Path(config.hydra.sweep.dir))
+        if "basic_launcher" not in config.hydra.launcher._target_:
+            from uqrun.report.sweep import report_command
+
+            print(f"The jobs may outlive this command. To see their results: {report_command(_sweeps[0])}", flush=True)
 
 
 def register_resolvers() -> str:
@@ -62,7 +67,9 @@ def one_job(cfg: DictConfig) -> float | None:
     def work() -> float | None:
         config = resolved(cfg)
         from uqrun.run import run
+        from uqrun.runtime import keep_freed_memory
 
+        keep_freed_memory()
         return run(config, choices, folder, launch)
 
     leader = ranks.place(cfg.trainer.distributed).rank == 0
@@ -82,22 +89,34 @@ def main() -> None:
     # Hydra cannot read a flag that stands between overrides.
     sys.argv[1:] = sorted(sys.argv[1:], key=lambda word: word not in ("-m", "--multirun"))
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra raises its errors, and they are worded here
-    launch, failure = register_resolvers(), None
+    launch = register_resolvers()
     _sweeps.clear()
+    failure = _launch(config_dir)
+    if _sweeps:
+        from uqrun.report.sweep import summarise
+
+        failures = summarise(_sweeps[0], launch)
+        failure = "\n".join(message for message in (failure, failures) if isinstance(message, str)) or failure
+    if failure:
+        raise SystemExit(f"Error: {failure}" if isinstance(failure, str) else failure)
+
+
+def _launch(config_dir: Path | None) -> str | int | None:
+    """Returns an error's message, or the exit code of something that has spoken for itself."""
     try:
         if config_dir:
             check_user_files(config_dir)
         hydra.main("pkg://uqrun.conf", "config", version_base="1.3")(one_job)()
     except job.Failed:
-        raise SystemExit(1) from None
+        return 1
+    except SystemExit as error:
+        return error.code
+    except KeyboardInterrupt:
+        return 130
     except (Refusal, OSError) as error:
-        failure = str(error)
+        return str(error)
     except CONFIG_ERRORS as error:
-        failure = explain(error)
-    finally:
-        if _sweeps and not ranks.place(False).rank:
-            from uqrun.report.sweep import summarise
-
-            failure = summarise(_sweeps[0], launch) if failure is None else failure
-    if failure:
-        raise SystemExit(f"Error: {failure}")
+        return explain(error)
+    except RuntimeError as error:  # submitit's, for a job that SLURM turned down or lost
+        return str(error)
+    return None

@@ -29,7 +29,7 @@ class Predictor:
     def setup(self, network: nn.Module, state: State) -> None:
         """Every rank draws from the leader's `state`."""
         self.weights, self.method_state = on_cpu(network.state_dict()), self.runtime.broadcast(on_cpu(state))
-        self.parameters = sum(parameter.numel() for parameter in network.parameters())
+        self.parameters = sum(tensor.numel() for tensor in (*network.parameters(), *state.values()))
         on_device = {name: tensor.to(self.runtime.device) for name, tensor in self.method_state.items()}
         self.method.setup(network, on_device, self.task)
 

@@ -3,6 +3,7 @@
 import platform
 import time
 from dataclasses import asdict, dataclass, field
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
@@ -113,6 +114,7 @@ class Results:
         versions = {"uqrun": __version__, "python": platform.python_version(), "torch": torch.__version__}
         return {
             "schema_version": run_folder.SCHEMA_VERSION,
+            "finished_at": datetime.now(timezone.utc).isoformat(),
             "config": config,
             "environment": versions | {"device": device, "precision": runtime.precision, "ranks": runtime.world},
             "conventions": {

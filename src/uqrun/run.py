@@ -14,7 +14,7 @@ from uqrun.evaluation.loop import Evaluator
 from uqrun.files import write_json
 from uqrun.models import weights
 from uqrun.predictor import Predictor
-from uqrun.report.single import present
+from uqrun.report.single import draw_figures, print_results
 from uqrun.results import Results
 
 log = logging.getLogger(__name__)
@@ -61,6 +61,7 @@ def run(config: dict[str, Any], choices: dict[str, str], folder: Path, launch: s
             timings["evaluate_s"] = time.monotonic() - loaded - trainer.train_s
             metrics = results.write(config, choices=choices, checkpoints=trainer.checkpoints, timings=timings)
             history.plot("results", metrics["results"])
-            present(folder, metrics)
+            draw_figures(folder, metrics)
             write_json(folder / run_folder.METRICS, metrics)
+            print_results(folder, metrics)
     return results.metrics["validation"]["nll"]

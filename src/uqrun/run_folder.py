@@ -26,7 +26,7 @@ def read_metrics(folder: Path) -> dict[str, Any]:
         raise Refusal(f"{folder} is not the folder of a finished run: it has no {METRICS}.")
     try:
         metrics = read_json(path)
-        version = metrics["schema_version"]
+        version, _ = metrics["schema_version"], metrics["results"]["test"]
     except (ValueError, KeyError, TypeError) as error:
         raise Refusal(f"{path} is damaged, or was not written by uqrun ({error!r}).") from error
     if version != SCHEMA_VERSION:

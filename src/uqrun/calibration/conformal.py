@@ -62,7 +62,10 @@ class Threshold(Conformal):
 
 @dataclass
 class Aps(Conformal):
-    """APS (Romano et al., 2020), randomised. A `penalty` on each class past `free` is RAPS (Angelopoulos et al., 2021)."""
+    """Randomised APS (Romano et al., 2020).
+
+    With a `penalty` on each class past the `free` likeliest, it is RAPS (Angelopoulos et al., 2021).
+    """
 
     penalty: NonNegativeFloat = 0
     free: NonNegativeInt = 1

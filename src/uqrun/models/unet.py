@@ -1,5 +1,7 @@
 """U-Net (Ronneberger et al., 2015), with padded convolutions, batch norm and bilinear upsampling."""
 
+from itertools import pairwise
+
 import torch
 import torch.fx
 import torch.nn.functional as F
@@ -25,7 +27,7 @@ def halve(x: Tensor) -> Tensor:
 
 def _block(widths: tuple[int, int, int], batch_norm: bool) -> nn.Sequential:
     block = nn.Sequential()
-    for inputs, outputs in zip(widths, widths[1:]):
+    for inputs, outputs in pairwise(widths):
         block.append(nn.Conv2d(inputs, outputs, 3, padding=1, bias=not batch_norm))
         if batch_norm:
             block.append(nn.BatchNorm2d(outputs))

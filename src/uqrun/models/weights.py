@@ -1,7 +1,6 @@
 """Reading and writing weights, without ever unpickling code."""
 
 import logging
-import os
 import pickle
 from collections.abc import Mapping
 from pathlib import Path
@@ -61,9 +60,9 @@ def read(source: str) -> State:
 def match(state: State, network: nn.Module, source: str) -> State:
     """The tensors under the network's own names: by name, past any wrapper's prefix, or else by position."""
     wanted = network.state_dict()
-    prefix = "".join(os.path.commonprefix(list(state)).rpartition(".")[:2])
-    while prefix and {name.removeprefix(prefix) for name in state} != wanted.keys():
-        prefix = "".join(prefix[:-1].rpartition(".")[:2])
+    first = next(iter(state), "")
+    prefixes = (first.removesuffix(name) for name in wanted if first.endswith(name))
+    prefix = next((p for p in prefixes if state.keys() == {p + name for name in wanted}), "")
     state = {name.removeprefix(prefix): tensor for name, tensor in state.items()}
     by_name = state.keys() == wanted.keys()
     pairs = list(zip(wanted, wanted if by_name else state))

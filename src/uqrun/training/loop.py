@@ -53,7 +53,7 @@ class Progress:
 
 
 def batch_order(images: int, batch_size: int, runtime: Runtime) -> list[np.ndarray]:
-    """This rank's part of each batch of a shuffled epoch. A last batch too small for batch norm joins the one before."""
+    """This rank's part of each batch of a shuffled epoch. A tiny last batch joins the one before it."""
     cuts = [cut for cut in range(batch_size, images, batch_size) if images - cut >= min(batch_size, 2 * runtime.world)]
     return [batch[runtime.rank :: runtime.world] for batch in np.split(np.random.permutation(images), cuts)]
 
