@@ -2,6 +2,7 @@
 defaults:
   - /dataset_defaults@dataset
   - override /model: lenet
+  - override /optimizer: adamw
 
 dataset:
   _target_: uqrun.data.packed.Idx
@@ -12,14 +13,15 @@ dataset:
   size: [28, 28]
   mean: [0.1307]
   std: [0.3081]
-  shift: 2
+  shift: 1
   rotate: 8
   zoom: 0.1
 
 trainer:
-  epochs: 15
+  epochs: 20
   batch_size: 256
 
 suggested:
   adam: {lr: 1e-2}
-  adamw: {lr: 1e-2}
+  adamw: {lr: 1e-2, weight_decay: 0.1}
+  lenet: {dropout: 0.05}

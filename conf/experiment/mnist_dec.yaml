@@ -1,6 +1,7 @@
 # @package _global_
 defaults:
   - override /model: lenet
+  - override /optimizer: adam
   - override /dataset: mnist
   - override /method: dec
 

@@ -113,10 +113,8 @@ def _launch(config_dir: Path | None) -> str | int | None:
         return error.code
     except KeyboardInterrupt:
         return 130
-    except (Refusal, OSError) as error:
-        return str(error)
     except CONFIG_ERRORS as error:
         return explain(error)
-    except RuntimeError as error:  # submitit's, for a job that SLURM turned down or lost
+    except (Refusal, OSError, RuntimeError) as error:  # the last is submitit's, for a job that SLURM refused or lost
         return str(error)
     return None

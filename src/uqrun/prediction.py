@@ -47,8 +47,8 @@ class Prediction:
 
     @cached_property
     def doubt(self) -> Tensor:
-        """The log-odds against the predicted class: `max_prob` in a form that never rounds to a tie."""
-        return self._top[2] - self._top[1]
+        """`max_prob` as its log-odds between certainty and a uniform guess, where it crowds at neither end."""
+        return self._top[2] - (self.confidence - 1 / self.log_probs.shape[1]).clamp_(min=1e-12).log_()
 
     @cached_property
     def scores(self) -> dict[str, Tensor]:

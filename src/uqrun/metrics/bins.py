@@ -8,7 +8,7 @@ from torch import Tensor
 
 from uqrun.prediction import Prediction
 
-FINE = 2**18  # bins behind the reported values
+FINE = 2**20  # bins behind the reported values
 COARSE = 2**12  # bins kept for each block, behind the intervals
 REACH = 16.0  # bins are even in asinh(value) from -REACH to REACH, so values up to 4 million keep their order
 BLOCKS = 64

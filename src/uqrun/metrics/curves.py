@@ -24,7 +24,8 @@ def curves(counted: Counted, reference: Counted) -> dict[str, Any]:
             "accuracy": even[:, 0] / rows,
         }
         kept = POINTS[1:] * counted.known
-        found["risk"] = np.interp(kept, with_origin(sums["ranked"].sum(1)), with_origin(sums["ranked"][:, 1])) / kept
+        right, wrong = sums["ranked"].T
+        found["risk"] = np.interp(kept, with_origin(right + wrong), with_origin(wrong)) / kept
         if "confusion" in sums:
             found["confusion"] = sums["confusion"] / sums["confusion"].sum(1, keepdim=True).clamp(min=1)
     if counted.unknown:
@@ -47,7 +48,7 @@ def _lists(value: Any) -> Any:
 
 def abstention(counted: Counted) -> torch.Tensor:
     """[2, n]: rising risks, and for each the largest doubt at which the accepted rows stay within that risk."""
-    (bins,) = counted.sums["ranked"].sum(1).nonzero(as_tuple=True)
+    (bins,) = torch.add(*counted.sums["ranked"].T).nonzero(as_tuple=True)
     ranked = counted.sums["ranked"][bins].cumsum(0)
     risk = ranked[:, 1] / ranked.sum(1)
     lowest_later = torch.cat([risk[1:], risk.new_full((1,), torch.inf)]).flip(0).cummin(0).values.flip(0)

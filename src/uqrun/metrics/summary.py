@@ -63,7 +63,8 @@ class _View:
         return torch.tensordot(self.weights, self.counted.sums[f"block.{name}"], dims=1)
 
     def used_bins(self, name: str) -> Tensor:
-        return self._histogram(name).sum((0, 2)) > 0
+        first, second = self._histogram(name).unbind(2)
+        return (first + second).amax(0) > 0
 
     def histogram(self, name: str, bins: Tensor) -> Tensor:
         chosen = self._histogram(name)[:, bins]

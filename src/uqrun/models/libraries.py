@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from uqrun.errors import Refusal, suggest
 from uqrun.models.dropout import Rate, add_before, drop
 
+torch.fx.wrap("drop")
+
 
 @torch.fx.wrap
 def resize(x: Tensor, size: tuple[int, int]) -> Tensor:

@@ -1,0 +1,60 @@
+"""Networks as users might write them."""
+
+import os
+import signal
+import time
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from uqrun.models.unet import UNet
+
+
+class Plain(nn.Module):
+    def __init__(self, in_channels, num_classes, ending=None):
+        super().__init__()
+        self.conv, self.norm = nn.Conv2d(in_channels, 4, 5, 3), nn.BatchNorm2d(4)
+        self.fc, self.ending = nn.Linear(4 * 8 * 8, num_classes), ending
+
+    def forward(self, x):
+        x = self.norm(self.conv(x)).relu()
+        x = self.fc(x.view(len(x), -1))  # forbids both channels-last and tracing
+        return {"softmax": x.softmax(1), "log_softmax": x.log_softmax(1), "dict": {"out": x}, "short": x[:, 1:]}.get(
+            self.ending, x
+        )
+
+
+class Functional(Plain):
+    def forward(self, x):
+        return super().forward(F.dropout(x, 0.3, self.training))
+
+
+class Tripwire(UNet):
+    """Sends its process group the signal $TRIP=NAME@N in its Nth training step, and takes $PAUSE seconds over each."""
+
+    steps = 0
+
+    def __init__(self, in_channels, num_classes):
+        super().__init__(in_channels, num_classes, width=4)
+
+    def forward(self, x):
+        if self.training:
+            self.steps += 1
+            name, _, step = os.environ.get("TRIP", "@0").partition("@")
+            if self.steps == int(step):
+                os.killpg(0, signal.Signals[name])
+            time.sleep(float(os.environ.get("PAUSE", 0)))
+        return super().forward(x)
+
+
+class Pixelwise(nn.Conv2d):
+    """No batch norm and no dropout, so that training does not depend on how a batch is split."""
+
+    def __init__(self, in_channels, num_classes):
+        super().__init__(in_channels, num_classes, 3, padding=1)
+
+
+class Overflowing(Plain):
+    def forward(self, x):
+        return super().forward(x) * (torch.inf if self.training else 1)

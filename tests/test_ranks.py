@@ -1,0 +1,93 @@
+"""Several ranks on gloo."""
+
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import DIGITS, ROADS, Job, read, run, save, saved, scene, write_mask_folder
+from safetensors.torch import load_file
+from test_runs import TRIPWIRE, outcome
+
+from uqrun.report.columns import figures_of
+
+
+def ranks(world, *overrides, tripped=None):
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": listener.getsockname()[1], "WORLD_SIZE": world}
+    trips = [{"TRIP": tripped} if tripped and rank == world - 1 else {} for rank in range(world)]
+    jobs = [Job("trainer=ddp", "trainer.device=cpu", *overrides, RANK=r, **place, **trips[r]) for r in range(world)]
+    for job in jobs:
+        assert bool(job.wait()) == bool(tripped), "\n".join(job.output for job in jobs)
+    return jobs[0].output
+
+
+@pytest.mark.parametrize("world", [2, 3])
+def test_ranks_give_the_metrics_of_one_in_one_folder(store, world):
+    run("trained", store, *ROADS)
+    scoring = [*ROADS, "weights=trained", "trainer.eval_batch_size=2", "save_predictions=true", "trainer.device=cpu"]
+    scoring += ["calibration=temperature", "conformal=aps", "conformal.alpha=0.4", "shifts=[noise]", "severities=[2]"]
+    scoring += ["method=laplace" if world == 2 else "method=mc_dropout"]
+    alone = run("alone", *scoring)
+    ranks(world, *scoring)
+    (folder,) = Path("outputs").iterdir()
+    for name, result in read(folder / "metrics.json")["results"].items():
+        assert figures_of(result) == pytest.approx(figures_of(alone["results"][name]), abs=1e-4)
+        assert result["count"] == alone["results"][name]["count"]
+    np.testing.assert_allclose(saved(folder)["probs"], saved("alone")["probs"], atol=1e-4)
+
+
+def test_the_test_set_is_not_padded(tmp_path):
+    for number, (split, name) in enumerate(
+        [*[("train", "a"), ("train", "b")] * 9, ("test", "a"), *[("test", "b")] * 2]
+    ):
+        save(tmp_path / f"data/{split}/{name}/{number}.png", scene(number)[0])
+    from uqrun.models.classifiers import LeNet
+
+    network = LeNet(3, 2)
+    network.head[-1].bias.data[0] = 50
+    torch.save(network.state_dict(), "first.pth")
+    data = "dataset=image_folder", "dataset.root=data", "model=lenet", "trainer.eval_batch_size=1", "figures=false"
+    ranks(2, *data, "weights=first.pth", "hydra.run.dir=run")
+    test = read("run/metrics.json")["results"]["test"]
+    assert (test["count"], test["accuracy"]) == (3, 1 / 3)
+
+
+@pytest.mark.parametrize("world", [2, 3])
+def test_the_loss_is_weighted_by_labelled_pixels_over_all_ranks(tmp_path, world):
+    write_mask_folder(tmp_path / "data", [("train", 17), ("test", 2)])
+    for number in range(8):
+        mask = scene(number)[1]
+        mask[number:] = 255
+        save(tmp_path / f"data/train/masks/{number:02d}.png", mask)
+    command = ["dataset=mask_folder", "dataset.root=data", "dataset.classes=3", "dataset.zoom=0", "figures=false"]
+    command += ["model=custom", "model._target_=plugins.Pixelwise", "method=baseline", "optimizer=sgd"]
+    command += ["trainer.epochs=2", "trainer.batch_size=8", "trainer.device=cpu"]
+    run("alone", *command)
+    ranks(world, *command, "hydra.run.dir=run")
+    torch.testing.assert_close(load_file("run/weights.safetensors"), load_file("alone/weights.safetensors"))
+
+
+@pytest.mark.parametrize("world", [2, 3])
+def test_ranks_resume_after_a_signal_to_one_of_them(world):
+    command = [*TRIPWIRE, "dataset.images=25", "method=swag", "method.epochs=2", "num_estimators=2"]
+    ranks(world, *command, "output_dir=whole", "hydra.run.dir=whole/run")
+    ranks(world, *command, "hydra.run.dir=run", tripped="SIGTERM@5")
+    assert read("run/status.json")["state"] == "interrupted"
+    assert "Resuming at step 5," in ranks(world, *command, "hydra.run.dir=run")
+    assert outcome("run") == outcome("whole/run")
+
+
+@pytest.mark.slow
+def test_torchrun_trains_to_the_same_quality():
+    command = [*DIGITS, "trainer.epochs=8", "trainer.device=cpu"]
+    alone = run("alone", *command)["results"]["test"]["accuracy"]
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    subprocess.run([*launcher, "--nproc-per-node=2", "-m", "uqrun", "trainer=ddp", *command], check=True, timeout=300)
+    (metrics,) = map(read, Path("outputs").glob("*/metrics.json"))
+    assert metrics["environment"]["ranks"] == 2
+    assert min(alone, metrics["results"]["test"]["accuracy"]) > 0.9
