@@ -78,7 +78,7 @@ def one_job(cfg: DictConfig) -> float | None:
     except job.Failed:
         if context.mode == RunMode.MULTIRUN:
             return None  # the other jobs go on, and the summary lists every failure
-        raise
+        raise SystemExit(1) from None
 
 
 def main() -> None:
@@ -107,8 +107,6 @@ def _launch(config_dir: Path | None) -> str | int | None:
         if config_dir:
             check_user_files(config_dir)
         hydra.main("pkg://uqrun.conf", "config", version_base="1.3")(one_job)()
-    except job.Failed:
-        return 1
     except SystemExit as error:
         return error.code
     except KeyboardInterrupt:

@@ -41,7 +41,7 @@ class Predicted:
 
 def list_images(inputs: Paths) -> dict[Path, str]:
     """Each image file, with its name within the folder that it was found under."""
-    files = {}
+    files: dict[Path, str] = {}
     for path in map(Path, [inputs] if isinstance(inputs, str | Path) else inputs):
         if not path.exists():
             raise Refusal(f"There is no file or folder {path}.")

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from uqrun import __version__, run_folder
 from uqrun.data.image_set import ImageSet
@@ -110,13 +109,11 @@ class Results:
         write_arrays(folder / run_folder.RESAMPLES, self.resamples)
         write_arrays(folder / run_folder.EXAMPLES, self.examples)
         write_json(folder / run_folder.CURVES, self.curves, indent=None)
-        device = torch.cuda.get_device_name(runtime.device) if runtime.device.type == "cuda" else "cpu"
-        versions = {"uqrun": __version__, "python": platform.python_version(), "torch": torch.__version__}
         return {
             "schema_version": run_folder.SCHEMA_VERSION,
             "finished_at": datetime.now(timezone.utc).isoformat(),
             "config": config,
-            "environment": versions | {"device": device, "precision": runtime.precision, "ranks": runtime.world},
+            "environment": {"uqrun": __version__, "python": platform.python_version(), **runtime.describe()},
             "conventions": {
                 "ece_bins": ECE_BINS,
                 "rank_bins": FINE,

@@ -33,6 +33,12 @@ class Runtime:
     def leader(self) -> bool:
         return self.rank == 0
 
+    def describe(self) -> dict[str, object]:
+        found = {"torch": torch.__version__, "device": "cpu", "precision": self.precision, "ranks": self.world}
+        if self.device.type == "cuda":
+            found |= {"device": torch.cuda.get_device_name(), "peak_bytes": torch.cuda.max_memory_allocated()}
+        return found
+
     def autocast(self) -> torch.autocast:
         # The cache of cast weights goes stale when a method swaps them, and CUDA graphs forbid it.
         dtype = torch.float16 if self.precision == "fp16" else torch.bfloat16
@@ -102,6 +108,7 @@ def _choose_device(name: str, local_rank: int) -> torch.device:
     if index >= count:
         raise Refusal(f"trainer.device={name}, but torch sees {count} CUDA devices. Use trainer=cpu or trainer=auto.")
     torch.cuda.set_device(index)
+    torch.cuda.reset_peak_memory_stats()
     return torch.device("cuda", index)
 
 

@@ -54,7 +54,7 @@ def checked(group: str, target: Callable[..., Any], node: Node, supplied: Collec
     try:
         return dict(schema.model_validate_json(json.dumps(values)))
     except ValidationError as error:
-        key = error.errors()[0]["loc"][0]
+        key = str(error.errors()[0]["loc"][0])
         wanted = dict.fromkeys(found["msg"] for found in error.errors() if found["loc"][0] == key)
         remedy = ", or ".join(wanted).replace("Input should", "it should").replace("array", "list, like [a,b]")
-        raise Refusal(f"{prefix}{key}={json.dumps(values[str(key)])} is not allowed: {remedy}.") from error
+        raise Refusal(f"{prefix}{key}={json.dumps(values[key])} is not allowed: {remedy}.") from error

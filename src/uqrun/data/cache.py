@@ -40,7 +40,7 @@ class Entry:
             self.names, self.identities, self.contents = index["names"], index["identities"], index["contents"]
             self.tally, self.problems = index["tally"], list(index["problems"])
         count = len(self.names)
-        self._layout = {
+        self._layout: dict[str, tuple[np.dtype, tuple[int, ...]]] = {
             "images": (np.dtype(np.uint8), (count, task.channels, *task.size)),
             "labels": (np.dtype(np.int16), (count, *task.shape)),
         }

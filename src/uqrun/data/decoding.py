@@ -115,7 +115,7 @@ def _plain_ids(mask: Image.Image, codes: Codes) -> np.ndarray:
 
 def _color_ids(mask: Image.Image, codes: Codes) -> np.ndarray:
     rgb = np.asarray(mask.convert("RGB"))
-    packed, table = (np.asarray(colors, np.int32) @ np.int32([65536, 256, 1]) for colors in (rgb, codes.colors))
+    packed, table = (np.asarray(colors, np.int32) @ [65536, 256, 1] for colors in (rgb, codes.colors))
     order = table.argsort()
     ids = order[np.searchsorted(table, packed, sorter=order).clip(max=len(table) - 1)]
     if (unlisted := table[ids] != packed).any():

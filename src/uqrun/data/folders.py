@@ -189,11 +189,20 @@ class MaskFolder(_Folder):
             items[split], unpaired = pair(find(images), find(masks, MASKS), key, self.root)
             problems += unpaired
         found = self._found(items, problems, task, places.cache_dir, Codes(self._labels()[1], self.colors))
-        binary = len(task.classes) == 2 and 255 in self.ignore and not self.colors
-        train = found.sets["train"]
-        if binary and train.ignored_count and np.count_nonzero(train.class_counts) < 2:
+        if len(task.classes) == 2 and self.ignore == (255,) and not self.colors and _look_binary(found):
             problems.append(
-                "the training masks hold only one class and 255, which dataset.ignore discards. "
-                f"If 255 means {task.classes[1]}, set dataset.ignore=[]"
+                "some masks hold only 0 and 255, and none has both 1 and 255. If 255 means the class "
+                f"{task.classes[1]}, set dataset.ignore=[]; if it means unlabelled, set dataset.ignore=[255,-1]"
             )
         return found
+
+
+def _look_binary(found: Found) -> bool:
+    """Whether the ignored id stands where the second class should, in any of the masks."""
+    only_with_first = with_second = False
+    for images in found.sets.values():
+        image, label, _ = images.entry.tally
+        with_ignored = np.isin(image, image[label == IGNORE])
+        only_with_first |= bool((label[with_ignored] == 0).any())
+        with_second |= bool((label[with_ignored] == 1).any())
+    return only_with_first and not with_second

@@ -70,10 +70,6 @@ class ImageSet:
     def unknown_count(self) -> int:
         return int(self._counts[0])
 
-    @property
-    def ignored_count(self) -> int:
-        return int(self._counts[1])
-
     def in_batches(self, size: int | None, device: torch.device) -> list[np.ndarray]:
         """The positions in order, cut for evaluation."""
         return np.split(np.arange(len(self)), range(0, len(self), size or batch_size(self.entry.task, device))[1:])

@@ -37,7 +37,7 @@ def find(folder: Path, suffixes: Collection[str] = IMAGES) -> list[Path]:
     """The files under a folder, in order. Any other file, but for a system's own clutter, is named in the log."""
     found: list[Path] = []
     others: list[Path] = []
-    for parent, folders, names in os.walk(folder, _raise, followlinks=True) if folder.is_dir() else ():
+    for parent, folders, names in os.walk(folder, onerror=_raise, followlinks=True) if folder.is_dir() else ():
         folders[:] = [name for name in folders if not _is_clutter(name)]
         for path in (Path(parent, name) for name in names if not _is_clutter(name)):
             (found if path.suffix.lower() in suffixes else others).append(path)

@@ -1,12 +1,15 @@
 """Distribution shifts at severities 1 to 5, after Hendrycks and Dietterich (2019) but with uqrun's own strengths."""
 
+import io
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from torch import Tensor
 
 from uqrun.data.image_set import ImageSet
@@ -53,14 +56,18 @@ def _fog(images: Tensor, severity: int, positions: Tensor) -> Tensor:
 
 def _pixelate(images: Tensor, severity: int, _positions: Tensor) -> Tensor:
     size = images.shape[-2:]
-    coarse = F.adaptive_avg_pool2d(images, [max(1, round(length / (1 + 0.6 * severity))) for length in size])
+    coarse = F.interpolate(images, [max(1, round(length / (1 + 0.6 * severity))) for length in size], mode="area")
     return F.interpolate(coarse, size, mode="nearest-exact")
 
 
 def _jpeg(images: Tensor, severity: int, _positions: Tensor) -> Tensor:
-    from torchvision.transforms.v2.functional import jpeg
+    def recoded(image: np.ndarray) -> np.ndarray:  # the codec runs on the CPU
+        picture, file = Image.fromarray(image if image.shape[2] == 3 else image[..., 0]), io.BytesIO()
+        picture.save(file, "JPEG", quality=(25, 18, 12, 8, 4)[severity - 1])
+        return np.atleast_3d(np.asarray(Image.open(file)))
 
-    return jpeg(images.byte().cpu(), (25, 18, 12, 8, 4)[severity - 1]).to(images)  # the codec runs on the CPU
+    originals = images.byte().movedim(1, -1).cpu().numpy()
+    return torch.from_numpy(np.array([recoded(image) for image in originals])).movedim(-1, 1).to(images)
 
 
 CORRUPTIONS: dict[str, Callable[[Tensor, int, Tensor], Tensor]] = {

@@ -66,7 +66,7 @@ def channels_last(network: nn.Module, x: Tensor) -> nn.Module:
         converted = copy.deepcopy(network)
         for module in converted.modules():
             if isinstance(module, nn.Conv2d):
-                module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+                module.to(memory_format=torch.channels_last)
         converted(x)
     except RuntimeError:
         return network

@@ -2,6 +2,7 @@
 
 import inspect
 from functools import partial
+from typing import Any
 
 import torch.fx
 import torch.nn.functional as F
@@ -28,7 +29,7 @@ def timm_classifier(in_channels: int, num_classes: int, name: str, pretrained: b
 
     if ":" not in name and not timm.is_model(name):
         raise Refusal(f"model.name: timm has no model {name}. {suggest(name, timm.list_models())}")
-    network = timm.create_model(name, pretrained=pretrained, in_chans=in_channels, num_classes=num_classes)
+    network: Any = timm.create_model(name, pretrained=pretrained, in_chans=in_channels, num_classes=num_classes)
     heads = network.get_classifier()
     for head in heads if isinstance(heads, tuple) else [heads]:
         add_before(head, dropout)

@@ -12,6 +12,7 @@ from uqrun.report.columns import COLUMNS, Column, figures_of, headline
 from uqrun.report.runs import Run
 
 Interval = tuple[float, float]
+UNREMARKABLE = {("calibration", "none"), ("conformal", "none"), ("weights", "null"), ("member", "0")}
 
 
 @dataclass
@@ -76,9 +77,11 @@ class Row:
         # With one network on both sides, training's luck cannot explain a difference.
         shared = paired and all(_keys(run) == _keys(baseline.by_seed[seed]) for seed, run in self.by_seed.items())
         enough = shared or min(len(self.by_seed), len(baseline.by_seed)) >= 3
+        # Rounding can move a row over a bin's edge, and so a rank metric, between predictions that are the same.
+        alike = all(abs(cells[name].difference or 0) < intervals.NOISE for name in {"nll", "entropy"} & set(names))
         for name, interval in zip(names, _intervals(ours - theirs)):
             cells[name].difference_interval = interval
-            if interval and enough:
+            if interval and enough and (not alike or name.startswith("conformal.")):
                 cells[name].verdict = intervals.verdict(*interval, COLUMNS[name].better)
 
 
@@ -120,10 +123,10 @@ def compare(runs: list[Run]) -> list[Study]:
         # The kind of masks is a setting of one method, and changes no definition.
         conventions = {name: value for name, value in run.metrics["conventions"].items() if name != "masks"}
         groups[digest(run.metrics["results"]["test"]["fingerprint"], conventions)].append(run)
-    return [_study(group) for group in groups.values()]
+    return [_study(key, group) for key, group in groups.items()]
 
 
-def _study(runs: list[Run]) -> Study:
+def _study(key: str, runs: list[Run]) -> Study:
     tables: dict[tuple[str, str], dict[str, Row]] = defaultdict(dict)
     for run, label in zip(runs, _labels(runs)):
         for name, result in run.metrics["results"].items():
@@ -138,9 +141,7 @@ def _study(runs: list[Run]) -> Study:
             row.baseline = None if nearest is row else nearest
     metrics = runs[0].metrics
     test, (height, width) = metrics["results"]["test"], metrics["conventions"]["resolution"]
-    title = (
-        f"{metrics['choices']['dataset']}, {test['images']:,} images at {height}x{width} ({test['fingerprint'][:6]})"
-    )
+    title = f"{metrics['choices']['dataset']}, {test['images']:,} images at {height}x{width} ({key[:6]})"
     return Study(title, [Table(name, sorted(rows.values(), key=_order)) for (name, _), rows in tables.items()])
 
 
@@ -169,6 +170,3 @@ def _labels(runs: list[Run]) -> list[str]:
         return " ".join([run.method, *differing])
 
     return [label(run) for run in runs]
-
-
-UNREMARKABLE = {("calibration", "none"), ("conformal", "none"), ("weights", "null"), ("member", "0")}

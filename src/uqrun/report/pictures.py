@@ -138,7 +138,8 @@ def _rotations(task: Mapping[str, Any], shown: list[tuple[str, dict]]) -> Iterat
         turned = {22.5 * shift[1]: examples for name, examples in sets.items() if (shift := shift_of(name))}
         if not turned or sorted([0, *turned]) != (angles := angles or sorted([0, *turned])):
             continue
-        fixed = [{k: v[one["fixed"]] for k, v in one.items()} for one in map(({0: sets["test"]} | turned).get, angles)]
+        turned[0] = sets["test"]
+        fixed = [{key: values[turned[a]["fixed"]] for key, values in turned[a].items()} for a in angles]
         for index in range(min(4 if len(shown) == 1 else 1, len(fixed[0]["images"]))):
             across = {key: np.array([one[key][index] for one in fixed]) for key in fixed[0]}
             lines.append((label if len(shown) > 1 else "", across, np.arange(len(angles))))

@@ -12,6 +12,7 @@ from uqrun.report.runs import Run, fate
 from uqrun.report.terminal import print_table
 
 SHOWN = [COLUMNS[name] for name in ("accuracy", "miou", "nll", "ece")]
+FORMATS = {True: "png", False: "none", "pdf": "pdf"}
 
 
 def summarise(folder: Path, launch: str) -> str | None:
@@ -44,9 +45,6 @@ def summarise(folder: Path, launch: str) -> str | None:
         write_report(runs, [(folder / job["folder"], fate(job)) for job in failed], folder / "report", FORMATS[wanted])
     causes = (f"{folder / job['folder']}: {fate(job)}" for job in failed)
     return "\n  ".join([f"{len(failed)} of {len(jobs)} jobs did not finish:", *causes]) if failed else None
-
-
-FORMATS = {True: "png", False: "none", "pdf": "pdf"}
 
 
 def report_command(folder: Path) -> str:

@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# One run, or an array with one seed to a task, from an environment in which uqrun is installed:
+#   sbatch --gpus=1 scripts/job.sbatch dataset=muad method=mc_dropout
+#   sbatch --gpus=1 --array=0-2 scripts/job.sbatch dataset=muad method=mc_dropout
+#   sbatch --ntasks-per-node=4 --gpus-per-node=4 scripts/job.sbatch trainer=ddp dataset=muad_full
+#SBATCH --job-name=uqrun
+#SBATCH --time=4:00:00
+#SBATCH --cpus-per-task=4
+#SBATCH --requeue
+#SBATCH --open-mode=append
+# uqrun saves and requeues itself on this signal, which reaches it only through srun.
+#SBATCH --signal=USR2@120
+set -euo pipefail
+
+# A requeued job keeps its ids, and so its folder.
+folder="slurm-${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+/$SLURM_ARRAY_TASK_ID}"
+exec srun --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+    uqrun "$@" ${SLURM_ARRAY_TASK_ID:+"seed=$SLURM_ARRAY_TASK_ID"} "hydra.run.dir=\${output_dir}/$folder"
