@@ -95,7 +95,7 @@ def main() -> None:
     packages = ", ".join(f"{name} {version(name)}" for name in ("uqrun", "torch", "torch-uncertainty", "lightning"))
     print(f"{len(os.sched_getaffinity(0))} CPU cores, {'no GPU' if card == '0' else card}; {packages}\n")
     print(
-        "| Work | Measure | Peer, tutorial | Peer, tuned | uqrun | Ratio |\n| --- | --- | ---: | ---: | ---: | ---: |"
+        "| Work | Measure | Peer, plain | Peer, tuned | uqrun | Ratio |\n| --- | --- | ---: | ---: | ---: | ---: |"
     )
     for work in (work for work in WORKS[card != "0"] if args.only in (None, work.job)):
         with tempfile.TemporaryDirectory() as folder:
@@ -110,15 +110,15 @@ def main() -> None:
                 parts = (data / "MUAD_small" / split / part for part in ("leftImg8bit", "leftLabel"))
                 write_scenes(*parts, count, work.files, classes=12)
             rounds = [
-                (theirs(work, "tutorial", data), theirs(work, "tuned", data), ours(work, data, scratch, args.overrides))
+                (theirs(work, "plain", data), theirs(work, "tuned", data), ours(work, data, scratch, args.overrides))
                 for _ in range(args.repeats)
             ]
-        tutorial, tuned, own = (medians(list(side)) for side in zip(*rounds))
+        plain, tuned, own = (medians(list(side)) for side in zip(*rounds))
         titles = {"steady": "an epoch (s)" if work.epochs else "the test (s)", "cold": "command, cold cache (s)"}
         titles |= {"warm": "command, warm cache (s)", "memory": "peak memory (GB)"}
         for name, title in titles.items():
-            figures = " | ".join(f"{side[name]:.3g}" for side in (tutorial, tuned, own))
-            ratio = min(tutorial[name], tuned[name]) / own[name]
+            figures = " | ".join(f"{side[name]:.3g}" for side in (plain, tuned, own))
+            ratio = min(plain[name], tuned[name]) / own[name]
             print(f"| {work.title * (name == 'steady')} | {title} | {figures} | {ratio:.1f} |", flush=True)
 
 

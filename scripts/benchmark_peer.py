@@ -62,7 +62,7 @@ class Clock(Callback):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=["dec", "train", "sample"])
-    parser.add_argument("setup", choices=["tutorial", "tuned"])
+    parser.add_argument("setup", choices=["plain", "tuned"])
     parser.add_argument("data", type=Path)
     parser.add_argument("--size", type=int, nargs=2)
     parser.add_argument("--batch", type=int, required=True)
