@@ -34,9 +34,10 @@ suggested: {}
 
 hydra:
   run:
-    dir: ${output_dir}/${if_leader:${trainer.distributed},${launch:},''}
+    # Hydra makes a folder for every rank, but only the leader's is used.
+    dir: ${if_leader:${trainer.distributed},${output_dir}/${launch:},${cache_dir}/ranks}
   sweep:
-    dir: ${output_dir}/${launch:}
+    dir: ${if_leader:${trainer.distributed},${output_dir}/${launch:},${cache_dir}/ranks}
     subdir: ${hydra.job.num}
   output_subdir: ${if_leader:${trainer.distributed},.hydra,null}
   job:

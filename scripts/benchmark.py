@@ -94,9 +94,7 @@ def main() -> None:
     card = answer.splitlines()[-1]
     packages = ", ".join(f"{name} {version(name)}" for name in ("uqrun", "torch", "torch-uncertainty", "lightning"))
     print(f"{len(os.sched_getaffinity(0))} CPU cores, {'no GPU' if card == '0' else card}; {packages}\n")
-    print(
-        "| Work | Measure | Peer, plain | Peer, tuned | uqrun | Ratio |\n| --- | --- | ---: | ---: | ---: | ---: |"
-    )
+    print("| Work | Measure | Peer, plain | Peer, tuned | uqrun | Ratio |\n| --- | --- | ---: | ---: | ---: | ---: |")
     for work in (work for work in WORKS[card != "0"] if args.only in (None, work.job)):
         with tempfile.TemporaryDirectory() as folder:
             data, scratch = Path(folder, "data"), Path(folder, "scratch")

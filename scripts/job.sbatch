@@ -12,7 +12,9 @@
 #SBATCH --signal=USR2@120
 set -euo pipefail
 
-# A requeued job keeps its ids, and so its folder.
-folder="slurm-${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+/$SLURM_ARRAY_TASK_ID}"
-exec srun --cpus-per-task="$SLURM_CPUS_PER_TASK" \
-    uqrun "$@" ${SLURM_ARRAY_TASK_ID:+"seed=$SLURM_ARRAY_TASK_ID"} "hydra.run.dir=\${output_dir}/$folder"
+# A requeued job keeps its ids, and so its folder and what retrain=true has already trained.
+name="slurm-${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}"
+# --wait ends the other ranks if one of them fails, since NCCL may not notice.
+exec srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --wait=300 uqrun "$@" \
+    ${SLURM_ARRAY_TASK_ID:+"seed=$SLURM_ARRAY_TASK_ID"} "hydra.job.env_set.UQRUN_LAUNCH=$name" \
+    "hydra.run.dir=\${output_dir}/$name${SLURM_ARRAY_TASK_ID:+/$SLURM_ARRAY_TASK_ID}"

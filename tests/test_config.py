@@ -66,6 +66,7 @@ def test_the_command_line_wins_and_nothing_leaks():
         ("dataset.crop=[500,500]", "dataset.crop"),
         ("shifts=[noize]", "Did you mean noise?"),
         ("severities=[6]", "severities"),
+        ("shifts=[fog] severities=[]", "severities"),
         ("seed=0,1", "-m"),
         ("data_dir=a(b)c", "inner quotes"),
         ("conformal=aps conformal.alpha=10", "conformal.alpha"),
@@ -98,6 +99,10 @@ def test_mcbn_refuses_a_small_training_set_before_training(refusal, tmp_path):
     assert not (tmp_path / "outputs/checkpoints").exists()
 
 
+def test_a_batch_too_small_for_batch_norm_names_the_remedy(refusal):
+    assert "raise trainer.batch_size" in refusal(*ROADS, "trainer.batch_size=1", "dataset.size=[16,16]")
+
+
 def test_a_loss_that_turns_non_finite_stops_the_run(refusal):
     said = refusal(
         *DIGITS, "method=baseline", "model=custom", "model._target_=plugins.Overflowing", "hydra.run.dir=run"
@@ -108,8 +113,8 @@ def test_a_loss_that_turns_non_finite_stops_the_run(refusal):
 
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("method", options("method"))
-def test_every_method_runs_on_both_tasks(store, task, method):
-    metrics = run("run", store, *TASKS[task], f"method={method}", *QUICK.get(method, []), "num_estimators=3")
+def test_every_method_runs_on_both_tasks(task, method):
+    metrics = run("run", *TASKS[task], f"method={method}", *QUICK.get(method, []), "num_estimators=3")
     test = metrics["results"]["test"]
     assert test["intervals"]["nll"][0] < test["nll"] < test["intervals"]["nll"][1]
     assert test["mutual_information"] is None if method == "baseline" else test["mutual_information"] > 0

@@ -112,3 +112,11 @@ def test_a_network_that_cannot_be_traced_trains_and_samples(store, method):
     metrics = run("run", store, *DIGITS, "model=custom", "model._target_=plugins.Functional", f"method={method}")
     assert metrics["results"]["test"]["accuracy"] > 0.3
     assert metrics["results"]["test"]["mutual_information"] > 0
+
+
+def test_a_runs_weights_are_not_scored_under_settings_that_spoil_them(store, refusal):
+    run("dec", store, *DIGITS, "method=dec")
+    assert "trained with loss=dec" in refusal(*DIGITS, "method=baseline", "weights=dec")
+    for setting in "dataset.split_seed=1", "dataset.mean=[0.5]", "loss.evidence=relu":
+        assert f"trained with {setting.partition('=')[0]}=" in refusal(*DIGITS, "method=dec", "weights=dec", setting)
+    assert run("run", *DIGITS, "loss=dec", "weights=[dec]")["estimators"] == 10

@@ -15,14 +15,14 @@ from test_runs import TRIPWIRE, outcome
 from uqrun.report.columns import figures_of
 
 
-def ranks(world, *overrides, tripped=None):
+def ranks(world, *overrides, tripped=None, fails=False):
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": listener.getsockname()[1], "WORLD_SIZE": world}
     trips = [{"TRIP": tripped} if tripped and rank == world - 1 else {} for rank in range(world)]
     jobs = [Job("trainer=ddp", "trainer.device=cpu", *overrides, RANK=r, **place, **trips[r]) for r in range(world)]
     for job in jobs:
-        assert bool(job.wait()) == bool(tripped), "\n".join(job.output for job in jobs)
+        assert bool(job.wait()) == bool(tripped or fails), "\n".join(job.output for job in jobs)
     return jobs[0].output
 
 
@@ -80,6 +80,18 @@ def test_ranks_resume_after_a_signal_to_one_of_them(world):
     assert read("run/status.json")["state"] == "interrupted"
     assert "Resuming at step 5," in ranks(world, *command, "hydra.run.dir=run")
     assert outcome("run") == outcome("whole/run")
+
+
+def test_a_sweep_over_ranks_retrains_once():
+    ranks(2, "-m", *ROADS, "retrain=true", "method=baseline,mc_dropout")
+    (summary,) = Path("outputs").glob("*/summary.json")
+    assert len(list(Path("outputs").iterdir())) == 2
+    assert [read(summary.parent / f"{job}/metrics.json")["checkpoints"][0]["reused"] for job in (0, 1)] == [False, True]
+
+
+def test_a_failure_on_one_rank_ends_them_all():
+    diverging = "trainer.save_minutes=0", "optimizer.lr=1e30,1e-3", "trainer.batch_size=4"
+    assert "diverged" in ranks(2, "-m", *ROADS, *diverging, fails=True)
 
 
 @pytest.mark.slow

@@ -105,14 +105,14 @@ def test_a_kill_at_any_of_20_random_moments_changes_nothing():
     Job(*command, "output_dir=whole", "hydra.run.dir=whole/run", PAUSE=0.05).succeed()
     duration, moments, resumed = time.monotonic() - started, random.Random(0), 0
     for trial in range(20):
-        own = [*command, f"output_dir={trial}", f"hydra.run.dir={trial}/run", f"cache_dir={trial}/cache"]
+        own = [*command, f"output_dir=t{trial}", f"hydra.run.dir=t{trial}/run", f"cache_dir=t{trial}/cache"]
         job = Job(*own, PAUSE=0.05)
         job.process.join(moments.uniform(0.1, 1) * duration)
         if job.process.is_alive():
             os.kill(job.process.pid, [signal.SIGKILL, signal.SIGTERM][trial % 2])
         job.wait()
         resumed += "Resuming" in Job(*own).succeed()
-        assert outcome(f"{trial}/run") == outcome("whole/run")
+        assert outcome(f"t{trial}/run") == outcome("whole/run")
     assert resumed
 
 
@@ -166,7 +166,7 @@ def test_a_changed_setting_file_or_source_never_reuses_weights(tmp_path):
     Path("widths.py").write_text("KERNEL = 1\n")
     Path("mine.py").write_text(
         "from torch import nn\nfrom widths import KERNEL\n"
-        "def net(in_channels, num_classes): return nn.Conv2d(in_channels, num_classes, KERNEL, padding='same')\n"
+        "def net(in_channels, num_classes, start=None): return nn.Conv2d(in_channels, num_classes, KERNEL, padding='same')\n"
     )
     command = ["dataset=mask_folder", "dataset.root=data", "dataset.classes=3", "trainer.epochs=1", "figures=false"]
     command += ["method=baseline", "model=custom", "model._target_=mine.net"]
@@ -183,5 +183,9 @@ def test_a_changed_setting_file_or_source_never_reuses_weights(tmp_path):
     assert not reused()
     Path("widths.py").write_text("KERNEL = 1 + 0\n")
     assert not reused()
+    command.append("+model.start=start.bin")
+    for content in b"one", b"two":
+        Path("start.bin").write_bytes(content)
+        assert not reused()
     (tmp_path / "data").rename("moved")
     assert reused("dataset.root=moved")

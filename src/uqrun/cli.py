@@ -72,11 +72,11 @@ def one_job(cfg: DictConfig) -> float | None:
         keep_freed_memory()
         return run(config, choices, folder, launch)
 
-    leader = ranks.place(cfg.trainer.distributed).rank == 0
+    rank, world, _ = ranks.place(cfg.trainer.distributed)
     try:
-        return job.supervise(work, folder if leader else None, launch, list(context.overrides.task), cfg.max_requeues)
+        return job.supervise(work, None if rank else folder, launch, list(context.overrides.task), cfg.max_requeues)
     except job.Failed:
-        if context.mode == RunMode.MULTIRUN:
+        if context.mode == RunMode.MULTIRUN and world == 1:  # other ranks would wait for this one for ever
             return None  # the other jobs go on, and the summary lists every failure
         raise SystemExit(1) from None
 

@@ -3,6 +3,8 @@
 import dataclasses
 import importlib.util
 import inspect
+import json
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,12 +13,13 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeInt
 from torch import nn
 
-from uqrun import targets
+from uqrun import run_folder, targets
 from uqrun.calibration.conformal import Conformal
 from uqrun.calibration.scaling import Scaling
 from uqrun.data.shifts import SHIFTS
 from uqrun.data.source import Data, Source
 from uqrun.errors import Refusal, suggest
+from uqrun.files import digest
 from uqrun.losses.base import Loss
 from uqrun.methods.base import Method
 from uqrun.methods.ensemble import Ensemble
@@ -123,6 +126,8 @@ def plan(config: Node) -> Plan:
     settings = Settings(**targets.checked("", Settings, config))
     for name in set(settings.shifts) - set(SHIFTS):
         raise Refusal(f"shifts: there is no {name}. {suggest(name, SHIFTS)}")
+    if settings.shifts and not settings.severities:
+        raise Refusal("severities is empty, so no shift would be scored. Set it to some of [1,2,3,4,5].")
     if settings.tensorboard and not importlib.util.find_spec("tensorboard"):
         raise Refusal("tensorboard=true needs TensorBoard. Install it with: pip install tensorboard")
     source = targets.build("dataset", settings.dataset, Source)
@@ -133,17 +138,21 @@ def plan(config: Node) -> Plan:
     if loss.needs_masks and not task.segmentation:
         raise Refusal("This loss is for segmentation, and the data set has no masks. Set loss=cross_entropy.")
     _check_members(settings, method)
+    for folder in (Path(source).expanduser() for source in settings.weight_sources):
+        if (folder / run_folder.METRICS).is_file():
+            _check_against_run(folder, config, task)
     model = blueprint(settings.model, task, trained=bool(settings.weights))
     return Plan(settings, source, task, model, optimizer, trainer, method, loss, scaling, conformal, _recipe(config))
 
 
 def prediction_parts(config: Node) -> tuple[Method, Loss, Scaling | None, Conformal | None]:
     method, count = config["method"], config["num_estimators"]
-    if isinstance(config["weights"], list):
+    target = targets.resolve("method", method)
+    if isinstance(config["weights"], list) and isinstance(target, type) and issubclass(target, Ensemble):
         count = count or len(config["weights"])
     if "num_estimators" in method:
         raise Refusal("method.num_estimators is not a setting. Use num_estimators, at the top level.")
-    if count and "num_estimators" in inspect.signature(targets.resolve("method", method)).parameters:
+    if count and "num_estimators" in inspect.signature(target).parameters:
         method = method | {"num_estimators": count}
     scaling, conformal = (
         targets.build(group, config[group], kind) if config[group].get("_target_") else None
@@ -173,7 +182,28 @@ def _recipe(config: Node) -> Node:
     kept = {key: value for key, value in config.items() if key not in NOT_IN_RECIPE[""]}
     for group in "dataset", "trainer":
         kept[group] = {key: value for key, value in kept[group].items() if key not in NOT_IN_RECIPE[group]}
-    return kept
+    # A user's constructor may read a file, such as weights to start from.
+    files = [value for value in config["model"].values() if isinstance(value, str) and os.path.isfile(value)]
+    return kept | {"model_files": [digest(Path(file).read_bytes()) for file in files]}
+
+
+def _check_against_run(folder: Path, ours: Node, task: Task) -> None:
+    """Refuse settings under which a run's weights would load, and give wrong figures."""
+    metrics = run_folder.read_metrics(folder)
+    theirs, classes = metrics["config"], metrics["task"]["classes"]
+    differing = [("dataset", "mean"), ("dataset", "std"), ("loss", "evidence")]
+    if all(theirs["dataset"].get(key) == ours["dataset"].get(key) for key in ("_target_", "root")):
+        differing += [("dataset", key) for key in ("split_seed", "held_out", "test_share")]  # or splits would leak
+    settings = [f"{a}.{b}={json.dumps(theirs[a].get(b))}" for a, b in differing if theirs[a].get(b) != ours[a].get(b)]
+    if ("evidence" in theirs["loss"]) != ("evidence" in ours["loss"]):
+        settings = [f"loss={metrics['choices']['loss']}"]
+    if set(classes) == set(task.classes) and tuple(classes) != task.classes:
+        settings.append(f"dataset.classes=[{','.join(classes)}]")
+    if settings:
+        raise Refusal(
+            f"weights: {folder} was trained with {' and '.join(settings)}. Set the same, "
+            f"or give {folder / run_folder.WEIGHTS} to score it otherwise on purpose."
+        )
 
 
 def _check_members(settings: Settings, method: Method) -> None:

@@ -14,6 +14,13 @@ from uqrun.errors import Refusal
 
 log = logging.getLogger("uqrun")
 
+SMALLER = "Lower trainer.batch_size, trainer.eval_batch_size, dataset.crop or dataset.size."
+REMEDIES = {  # for torch's errors, by words in their messages
+    "out of memory": SMALLER,
+    "can't allocate memory": SMALLER,
+    "more than 1 value per channel": "Batch norm needs more: raise trainer.batch_size or dataset.size.",
+}
+
 
 class Failed(Exception):
     """The run failed, and has already said why."""
@@ -43,20 +50,25 @@ def supervise(
                 if folder:
                     _requeue(max_requeues)
                 raise SystemExit(128 + signal.Signals[name]) from None
-            cause = _describe(error)
-            log.error("Error: %s", cause, exc_info=not isinstance(error, Refusal | OSError))
+            foreseen = _explain(error)
+            cause = foreseen or f"{type(error).__name__}: {error}"
+            log.error("Error: %s", cause, exc_info=not foreseen)
             with suppress(OSError):  # the disk may be full
                 record("failed", cause)
             raise Failed from None
 
 
-def _describe(error: Exception) -> str:
+def _explain(error: Exception) -> str | None:
+    """The message for an error that the user can put right. Any other is shown with its traceback."""
     if isinstance(error, Refusal):
         return str(error)
     if isinstance(error, OSError) and error.strerror:
         where = f": {error.filename}" if error.filename else ""
         return f"{error.strerror}{where}. Saved checkpoints are intact; put this right and run the same command again."
-    return f"{type(error).__name__}: {error}"
+    for words, remedy in REMEDIES.items():
+        if words in str(error):
+            return f"{str(error).partition('. ')[0]}. {remedy}"
+    return None
 
 
 def _requeue(limit: int) -> None:

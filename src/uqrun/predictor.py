@@ -31,6 +31,7 @@ class Predictor:
         self.weights, self.method_state = on_cpu(network.state_dict()), self.runtime.broadcast(on_cpu(state))
         self.parameters = sum(tensor.numel() for tensor in (*network.parameters(), *state.values()))
         on_device = {name: tensor.to(self.runtime.device) for name, tensor in self.method_state.items()}
+        self.loss.to(self.runtime.device)
         self.method.setup(network, on_device, self.task)
 
     @torch.no_grad()

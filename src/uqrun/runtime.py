@@ -118,7 +118,7 @@ def _join(rank: int, world: int, device: torch.device) -> None:
         hosts = subprocess.check_output(["scontrol", "show", "hostnames", env["SLURM_STEP_NODELIST"]], text=True)
         env["MASTER_ADDR"] = hosts.split()[0]
         env.setdefault("MASTER_PORT", str(20_000 + int(env["SLURM_JOB_ID"]) % 10_000))
-    # Ranks wait here while another job trains their network, which may take days. A dead rank is noticed at once.
+    # Ranks wait here while another job trains their network, which may take days.
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
     dist.init_process_group(backend, rank=rank, world_size=world, timeout=timedelta(days=7))
     atexit.register(dist.destroy_process_group)

@@ -1,19 +1,20 @@
 """Making the one training step faster: its memory layout, torch.compile, and a CUDA graph."""
 
-import logging
+import gc
 from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from uqrun.errors import Refusal
 from uqrun.runtime import Runtime
 from uqrun.task import Task
 
-log = logging.getLogger(__name__)
-
 Step = Callable[[Tensor, Tensor], None]
+F = TypeVar("F", bound=Callable[..., Any])
 
-# Compiling a U-Net takes about 40 s and saves about 5 ns a pixel on an H100, so it pays from 8e9 pixels on.
+# In a prototype on an H100, compiling a U-Net took 40 s and saved 5 ns a pixel, so it paid from 8e9 pixels on.
 COMPILE_FROM_PIXELS = 3e10
 
 
@@ -32,8 +33,15 @@ def is_built_in(*parts: object) -> bool:
 def plan(setting: str | bool, runtime: Runtime, built_in: bool, pixels: float) -> tuple[bool, bool]:
     """Whether to compile, and whether to capture a graph. Decided by the job's size, so that runs repeat."""
     known_gain = runtime.device.type == "cuda" and built_in and runtime.world == 1 and setting not in ("off", False)
-    compiled = setting in ("on", True) or (known_gain and pixels >= COMPILE_FROM_PIXELS)
-    return compiled, known_gain and runtime.precision != "fp16"
+    compiles = setting in ("on", True) or (known_gain and pixels >= COMPILE_FROM_PIXELS)
+    return compiles, known_gain and runtime.precision != "fp16"
+
+
+def compiled(function: F) -> F:
+    """Where compiling fails, as on a node with no C compiler, torch warns and runs the function as it is."""
+    import torch._dynamo
+
+    return torch._dynamo.config.patch(suppress_errors=True)(torch.compile(function))
 
 
 class Graphed:
@@ -42,19 +50,15 @@ class Graphed:
     The warm-up steps are real ones, and a batch of another size runs as it is.
     """
 
-    def __init__(self, step: Step) -> None:
-        self.step, self.stream = step, torch.cuda.Stream()
-        self.inputs: list[Tensor] = []
-        self.graph: torch.cuda.CUDAGraph | None = None
-        self.calls = 0
+    def __init__(self, step: Step, batch_size: int) -> None:
+        self.step, self.batch_size, self.stream = step, batch_size, torch.cuda.Stream()
+        self.graph, self.inputs, self.calls = torch.cuda.CUDAGraph(), list[Tensor](), 0
 
     def __call__(self, images: Tensor, labels: Tensor) -> None:
-        self.inputs = self.inputs or [images.clone(), labels.clone()]
-        usual = images.shape == self.inputs[0].shape
+        usual = len(images) == self.batch_size
         self.calls += usual
-        if usual and self.calls == 4:
-            self._capture()
-        if usual and self.graph:
+        if usual and self.calls > 3:
+            self.inputs = self.inputs or self._capture(images.clone(), labels.clone())
             self.inputs[0].copy_(images)
             self.inputs[1].copy_(labels)
             self.graph.replay()
@@ -64,12 +68,14 @@ class Graphed:
                 self.step(images, labels)
             torch.cuda.current_stream().wait_stream(self.stream)
 
-    def _capture(self) -> None:
-        graph = torch.cuda.CUDAGraph()
+    def _capture(self, images: Tensor, labels: Tensor) -> list[Tensor]:
+        gc.collect()  # an earlier graph that is collected during a capture breaks it
         try:
             # Other threads may be pinning the next batches meanwhile.
-            with torch.cuda.graph(graph, stream=self.stream, capture_error_mode="thread_local"):
-                self.step(*self.inputs)
-            self.graph = graph
-        except RuntimeError as error:
-            log.warning("The training step could not be captured, and runs without a CUDA graph: %s", error)
+            with torch.cuda.graph(self.graph, stream=self.stream, capture_error_mode="thread_local"):
+                self.step(images, labels)
+        except RuntimeError as error:  # a failed capture leaves the stream and the generator unusable
+            raise Refusal(
+                f"The step could not be captured as a CUDA graph ({error}). Set trainer.compile=off."
+            ) from error
+        return [images, labels]

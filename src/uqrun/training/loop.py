@@ -82,8 +82,8 @@ class Training:
         pixels = self.recipe.epochs * len(self.data.train) * math.prod(self.data.task.size)
         built_in = acceleration.is_built_in(self.network, self.loss, self.recipe.optimizer)
         compiled, graphed = acceleration.plan(self.settings.compile, self.runtime, built_in, pixels)
-        self.forward = torch.compile(self._forward) if compiled else self._forward
-        self.step = acceleration.Graphed(self._step) if graphed else self._step
+        self.forward = acceleration.compiled(self._forward) if compiled else self._forward
+        self.step = acceleration.Graphed(self._step, self.settings.batch_size) if graphed else self._step
 
     def run(self, on_epoch: Callable[[dict[str, float]], None]) -> Progress:
         """Train from the last saved state to the end. A signal saves between two steps and raises `Interrupted`."""
@@ -189,9 +189,10 @@ class Training:
     def _require_finite(self, value: float, name: str) -> None:
         if not math.isfinite(value):
             remedy = " or set trainer.precision=fp32" if self.runtime.precision != "fp32" else ""
+            setting = "method.lr" if self.recipe.snapshots else "optimizer.lr"
             raise Refusal(
                 f"Training diverged: the {name} is not finite ({value}) by step {self.progress.step}. "
-                f"Lower optimizer.lr (it is {self.recipe.optimizer.lr}){remedy}."
+                f"Lower {setting} (it is {self.recipe.optimizer.lr}){remedy}."
             )
 
     def _states(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Optimizers, and their learning rates as a function of the step, which leaves no schedule state to save."""
 
 import math
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -8,6 +9,9 @@ from typing import Annotated, Literal
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
+
+# Adam is made capturable on CUDA so that it takes its rate from a tensor. Warm-up steps are not captured, rightly.
+warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
 
 
 @dataclass(kw_only=True)

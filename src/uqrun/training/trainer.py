@@ -1,5 +1,6 @@
 """What a method asks for trained networks. Reuse, resume and fresh training are one look-up by the recipe's key."""
 
+import gc
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -113,7 +114,7 @@ class Trainer:
 
         with locked(checkpoint.folder / "lock", "training the same network") if runtime.leader else nullcontext():
             record = runtime.broadcast(checkpoint.record() if runtime.leader else None)
-            reused = record is not None and (not self.retrain or record["launch"] == self.launch)
+            reused = runtime.broadcast(record is not None and (not self.retrain or record["launch"] == self.launch))
             log.info("%s checkpoint %s", "Reusing" if reused else "Training", checkpoint.key)
             if reused:
                 for line in record["history"]:
@@ -126,6 +127,7 @@ class Trainer:
         self._used[member] = {"key": checkpoint.key, "reused": reused, "train_s": record["train_s"]}
         return checkpoint
 
+    @torch.enable_grad()  # a method may ask for its network under no_grad
     def _train(
         self, recipe: Recipe, network: nn.Module, checkpoint: Checkpoint, on_epoch: Callable[[dict[str, float]], None]
     ) -> dict[str, Any]:
@@ -140,6 +142,7 @@ class Trainer:
             network = channels_last(network, probe(task, runtime.device))
         self.loss.to(runtime.device).weigh(torch.from_numpy(self.data.train.class_counts))
         progress = Training(network, self.loss, self.data, recipe, self.settings, runtime, checkpoint).run(on_epoch)
+        gc.collect()  # the loop and its step refer to each other, and hold a step's device memory
         if runtime.leader:
             progress.files["weights"] = checkpoint.save_weights("weights", progress.best)
         self.train_s += time.monotonic() - started
