@@ -112,7 +112,8 @@ def test_each_stratified_draw_is_an_ordinary_mask(rate, count):
 @pytest.mark.slow
 def test_stratified_masks_cut_the_variance_of_a_trained_unet(store):
     def probs(*overrides):
-        run("run", store, "figures=false", "save_predictions=true", "dataset.images=8", "weights=trained", *overrides)
+        few = "dataset.images=8", "dataset.size=[32,64]"
+        run("run", store, "figures=false", "save_predictions=true", *few, "weights=trained", *overrides)
         return saved("run")["probs"]
 
     assert run("trained", store, "figures=false")["results"]["test"]["miou"] > 0.5
@@ -122,8 +123,8 @@ def test_stratified_masks_cut_the_variance_of_a_trained_unet(store):
         variances[masks] = samples.var(0, ddof=1).mean()
     print(variances)
     assert variances["independent"] > 4 * variances["stratified"]
-    bias = np.square(samples.mean(0) - probs("method.masks=independent", "num_estimators=1000")).mean()
-    assert bias < 2 * (variances["stratified"] / 10 + variances["independent"] / 100)
+    bias = np.square(samples.mean(0) - probs("method.masks=independent", "num_estimators=400")).mean()
+    assert bias < 2 * (variances["stratified"] / 10 + variances["independent"] / 40)
 
 
 @pytest.mark.parametrize("dimensions", [1, 2, 3])

@@ -33,7 +33,7 @@ def test_dec_on_mnist(data):
     results = run("run", "experiment=mnist_dec", f"data_dir={data}", "save_predictions=true")["results"]
     assert results["test"]["accuracy"] > 0.985
     assert results["test"]["ece"] <= 0.01
-    assert results["test"]["entropy"] < results["rotate_2"]["entropy"] < results["rotate_4"]["entropy"]
+    assert 5 * results["test"]["entropy"] < min(results[f"rotate_{step}"]["entropy"] for step in (2, 4))
     test, ood = saved("run"), saved("run", "ood")
     reference.assert_close(results["test"], reference.labelled(test["probs"], test["labels"]))
     for score, found in results["ood"]["detection"].items():

@@ -155,6 +155,13 @@ def test_ctrl_c_ends_the_whole_sweep():
     assert [entry["state"] for entry in read("sweep/summary.json")["jobs"]] == ["interrupted"]
 
 
+def test_a_failed_run_does_not_pass_off_an_earlier_ones_metrics(store, refusal):
+    first = run("run", store, *ROADS)
+    refusal(*ROADS, "model.dropout=7", "hydra.run.dir=run")
+    assert not Path("run/metrics.json").exists()
+    assert [read(path) for path in Path("run/.earlier").glob("*/metrics.json")] == [first]
+
+
 def test_retrain_trains_once_for_a_whole_sweep():
     run("first", *ROADS)
     call("uqrun", "-m", *ROADS, "method=baseline,mc_dropout", "retrain=true", "hydra.sweep.dir=sweep")
@@ -166,7 +173,8 @@ def test_a_changed_setting_file_or_source_never_reuses_weights(tmp_path):
     Path("widths.py").write_text("KERNEL = 1\n")
     Path("mine.py").write_text(
         "from torch import nn\nfrom widths import KERNEL\n"
-        "def net(in_channels, num_classes, start=None): return nn.Conv2d(in_channels, num_classes, KERNEL, padding='same')\n"
+        "def net(in_channels, num_classes, start=None):\n"
+        "    return nn.Conv2d(in_channels, num_classes, KERNEL, padding='same')\n"
     )
     command = ["dataset=mask_folder", "dataset.root=data", "dataset.classes=3", "trainer.epochs=1", "figures=false"]
     command += ["method=baseline", "model=custom", "model._target_=mine.net"]

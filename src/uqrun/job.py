@@ -35,6 +35,7 @@ def supervise(
         if folder:
             run_folder.write_status(folder, state, cause, launch, overrides)
 
+    earlier = _metrics_stamp(folder)
     with _logging_to(folder), signals.handled():
         try:
             record("running")
@@ -42,6 +43,11 @@ def supervise(
             record("finished")
             return result
         except (Exception, signals.Interrupted) as error:
+            if folder and (stamp := _metrics_stamp(folder)):
+                if stamp != earlier:  # only the printing of the table was cut short
+                    record("finished")
+                    raise SystemExit(1) from None
+                run_folder.set_aside(folder, launch)  # an earlier run's metrics must not pass for this one's
             # Once one rank has left on a signal, the others fail in their next exchange with it.
             if isinstance(error, signals.Interrupted) or (signals.received and not isinstance(error, OSError)):
                 name = signals.received[0] if signals.received else "SIGTERM"
@@ -56,6 +62,10 @@ def supervise(
             with suppress(OSError):  # the disk may be full
                 record("failed", cause)
             raise Failed from None
+
+
+def _metrics_stamp(folder: Path | None) -> int | None:
+    return path.stat().st_mtime_ns if folder and (path := folder / run_folder.METRICS).exists() else None
 
 
 def _explain(error: Exception) -> str | None:

@@ -1,6 +1,8 @@
 """A fitted method with its calibrator and conformal threshold: all that a run folder needs in order to predict."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +12,7 @@ from uqrun.calibration.scaling import Scaling
 from uqrun.geometry import normalise
 from uqrun.losses.base import Loss
 from uqrun.methods.base import Method
+from uqrun.models.blueprint import probe
 from uqrun.models.weights import State, on_cpu
 from uqrun.prediction import Prediction, pool
 from uqrun.runtime import Runtime
@@ -47,9 +50,11 @@ class Predictor:
             prediction.sets = self.conformal.sets(prediction.log_probs)
         return prediction
 
-    def score_names(self) -> list[str]:
-        blank = torch.zeros(1, self.task.channels, *self.task.size, dtype=torch.uint8, device=self.runtime.device)
-        return list(self.raw(blank).scores)
+    @cached_property
+    def scores(self) -> list[str]:
+        """The names of the predictions' scores, which two draws settle."""
+        with torch.no_grad():
+            return list(pool(islice(self.method.draws(probe(self.task, self.runtime.device)), 2), self.loss).scores)
 
     def doubt_limit(self, risk: float) -> float:
         """The largest doubt that may be accepted if the error rate on `val` is to stay within `risk`."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from uqrun import config as configuration
-from uqrun import run_folder, runtime
+from uqrun import run_folder
 from uqrun.data.downloads import Places
 from uqrun.data.shifts import shifted_sets
 from uqrun.evaluation.loop import Evaluator
@@ -16,22 +16,21 @@ from uqrun.models import weights
 from uqrun.predictor import Predictor
 from uqrun.report.single import draw_figures, print_results
 from uqrun.results import Results
+from uqrun.runtime import start
 
 log = logging.getLogger(__name__)
 
 
 def run(config: dict[str, Any], choices: dict[str, str], folder: Path, launch: str) -> float | None:
     """Returns the validation NLL, for sweepers that tune."""
-    # Everything that can be refused is refused here, before any download or training.
+    # All that can be refused without the data is refused here, before any download or training.
     plan = configuration.plan(config)
     settings, task = plan.settings, plan.task
-    rank = runtime.start(plan.training.device, plan.training.precision, plan.training.distributed)
-    untrained = plan.blueprint.build(rank.device)
+    runtime = start(plan.training.device, plan.training.precision, plan.training.distributed)
+    untrained = plan.blueprint.build(runtime.device)
     plan.method.check(untrained, task, plan.loss)
     given = [weights.match(weights.read(source), untrained, source) for source in settings.weight_sources]
 
-    if task.note:
-        log.info(task.note)
     started = time.monotonic()
     data = plan.source.load(task, Places(settings.data_dir.expanduser(), settings.cache_dir.expanduser()))
     loaded = time.monotonic()
@@ -39,24 +38,21 @@ def run(config: dict[str, Any], choices: dict[str, str], folder: Path, launch: s
         log.info("The data is ready")
         return None
 
-    with closing(run_folder.History(folder if rank.leader else None, launch, settings.tensorboard)) as history:
-        trainer = plan.make_trainer(data, rank, untrained, given, launch, history.add)
-        predictor = Predictor(task, plan.method, plan.loss, plan.scaling, plan.conformal, rank)
-        rank.seed(settings.seed, "fit")
+    with closing(run_folder.History(folder if runtime.leader else None, launch, settings.tensorboard)) as history:
+        trainer = plan.make_trainer(data, runtime, untrained, given, launch, history.add)
+        predictor = Predictor(task, plan.method, plan.loss, plan.scaling, plan.conformal, runtime)
+        runtime.seed(settings.seed, "fit")
         state = plan.method.fit(trainer)
         predictor.setup(trainer.network(), state)
 
-        evaluator = Evaluator(
-            predictor.raw, predictor.score_names(), rank, settings.seed, plan.training.eval_batch_size
-        )
+        evaluator = Evaluator(predictor.raw, predictor.scores, runtime, settings.seed, plan.training.eval_batch_size)
         results = Results(predictor, evaluator, data, folder, settings.save_predictions)
         results.fit_held_out()
-        for name, images in (
-            data.tests | shifted_sets(data.tests["test"], settings.shifts, settings.severities)
-        ).items():
+        shifted = shifted_sets(data.tests["test"], settings.shifts, settings.severities)
+        for name, images in (data.tests | shifted).items():
             results.score(name, images)
 
-        if rank.leader:
+        if runtime.leader:
             timings = {"data_s": loaded - started, "train_s": trainer.train_s, "test_s": results.inference_s}
             timings["evaluate_s"] = time.monotonic() - loaded - trainer.train_s
             metrics = results.write(config, choices=choices, checkpoints=trainer.checkpoints, timings=timings)

@@ -69,6 +69,8 @@ class Source(Augmentation):
         return Task(classes=tuple(classes), size=(height, width), mean=self.mean, std=self.std, flip=self.flip, **more)
 
     def load(self, task: Task, places: Places) -> Data:
+        if task.note:
+            log.info(task.note)
         found = self.read(task, places)
         problems = found.problems + [line for part in found.sets.values() for line in part.entry.problems]
         if problems:
