@@ -17,6 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 from uqrun import __version__, job, ranks
 from uqrun.config_errors import CONFIG_ERRORS, check_user_files, explain
 from uqrun.errors import Refusal
+from uqrun.startup import load_torch
 
 _sweeps: list[Path] = []
 
@@ -66,10 +67,9 @@ def one_job(cfg: DictConfig) -> float | None:
 
     def work() -> float | None:
         config = resolved(cfg)
+        load_torch()
         from uqrun.run import run
-        from uqrun.runtime import keep_freed_memory
 
-        keep_freed_memory()
         return run(config, choices, folder, launch)
 
     rank, world, _ = ranks.place(cfg.trainer.distributed)

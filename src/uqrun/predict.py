@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from uqrun.errors import Refusal
 from uqrun.files import write_arrays, write_bytes, write_csv
+from uqrun.startup import load_torch
 
 if TYPE_CHECKING:
     from uqrun.fitted_run import FittedRun, Predicted
@@ -74,10 +75,9 @@ def _stems(names: Iterable[str]) -> Iterator[str]:
 
 
 def _predict(args: argparse.Namespace) -> None:
+    load_torch()
     from uqrun.fitted_run import list_images
-    from uqrun.runtime import keep_freed_memory
 
-    keep_freed_memory()
     for folder in (path for path in args.inputs if args.out.resolve().is_relative_to(path.resolve())):
         raise Refusal(f"--out lies within the input {folder}, where its pictures would be read as images. Move it.")
     files, run = list_images(args.inputs), load(args.run_dir, args.device)

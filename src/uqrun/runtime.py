@@ -1,9 +1,7 @@
 """The device, mixed precision, random seeds and communication between ranks."""
 
 import atexit
-import ctypes
 import os
-import platform
 import random
 import subprocess
 from dataclasses import dataclass
@@ -88,15 +86,6 @@ def start(device: str = "auto", precision: str = "auto", distributed: bool = Fal
     if world > 1 and not dist.is_initialized():
         _join(rank, world, chosen)
     return Runtime(chosen, "fp32" if precision == "auto" else precision, rank, world)
-
-
-def keep_freed_memory() -> None:
-    """For a process of uqrun's own. Otherwise glibc hands each large tensor back to the system, and a U-Net on the
-    CPU spends over a third of its time faulting the same pages in again."""
-    if platform.libc_ver()[0] == "glibc":
-        m_trim_threshold, m_mmap_max = -1, -4
-        ctypes.CDLL(None).mallopt(m_trim_threshold, 2**31 - 1)
-        ctypes.CDLL(None).mallopt(m_mmap_max, 0)
 
 
 def _choose_device(name: str, local_rank: int) -> torch.device:

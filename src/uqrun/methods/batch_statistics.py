@@ -29,7 +29,9 @@ def measure(network: nn.Module, batches: Iterable[Tensor]) -> State:
 
     def observe(layer: nn.Module, inputs: tuple[Tensor]) -> None:
         x = inputs[0].float()
-        variance, mean = torch.var_mean(x, [0, *range(2, x.ndim)], correction=0)
+        others = [0, *range(2, x.ndim)]
+        mean = x.mean(others, keepdim=True)  # torch.var_mean is several times slower on the CPU
+        variance, mean = (x - mean).square_().mean(others), mean.flatten()
         for buffer, value in ("running_mean", mean), ("running_var", variance):
             layer.get_buffer(buffer).copy_(value)
             key = f"{names[layer]}.{buffer}".lstrip(".")  # type: ignore[index]

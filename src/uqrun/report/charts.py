@@ -69,7 +69,7 @@ class Charts:
     def _figure(self, rows: int, columns: int, size: tuple[float, float], **options: Any) -> tuple[Figure, list[Axes]]:
         """With the legend below the axes, where it hides nothing."""
         labels = [textwrap.fill(label, int(13 * size[0])) for label in self.styles]
-        across = max(1, min(len(labels), int(12 * size[0] // (max(map(len, labels)) + 7))))
+        across = max(1, min(len(labels), int(15 * size[0] // (max(map(len, labels)) + 7))))
         lines = sum(label.count("\n") + 1 for label in labels)
         figure = Figure((size[0], size[1] + 0.2 * math.ceil(lines / across)), layout="constrained")
         axes = list(figure.subplots(rows, columns, squeeze=False, **options).flat)
@@ -175,6 +175,7 @@ class Charts:
 
     def _training(self, table: Table) -> Figure:
         figure, grid = self._figure(1, 3, (10, 3))
+        figure.suptitle("Methods that share a network share its curves" * (len(self.styles) > 1), fontsize=9)
         titles = {"loss": "Training loss", "val_nll": "NLL on val", "val_accuracy": "Accuracy on val"}
         for axes, (key, title) in zip(grid, titles.items()):
             for row in self._rows(table):

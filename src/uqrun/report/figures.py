@@ -34,10 +34,12 @@ def save(figure: Figure, path: Path) -> None:
 
 
 def draw(study: Study, folder: Path, pdf: bool) -> list[Path]:
-    """Returns the PNG files. Of many rows, the figures show the first and those with the lowest NLL."""
+    """Returns the PNG files. Of many rows, the figures show the first, each method's best, and the next best."""
     first, *others = study.tables[0].rows
-    best = sorted(others, key=lambda row: row.cells["nll"].mean)[: MOST_ROWS - 1]
-    rows, paths = [first, *(row for row in others if row in best)], []
+    others.sort(key=lambda row: row.cells["nll"].mean)
+    leaders = {row.runs[0].method: row for row in reversed([first, *others])}.values()
+    best = [first, *sorted(others, key=lambda row: row not in leaders)][:MOST_ROWS]
+    rows, paths = [row for row in study.tables[0].rows if row in best], []
     with style():
         for name, figure in itertools.chain(Charts(study, rows).all(), pictures(study, rows)):
             paths.append(folder / f"{name}.png")

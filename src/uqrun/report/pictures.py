@@ -39,6 +39,10 @@ def _grid(rows: int, columns: int, size: tuple[float, float]) -> tuple[Figure, n
     return figure, figure.subplots(rows, columns, squeeze=False, subplot_kw={"xticks": [], "yticks": []})
 
 
+def _wrapped(label: str) -> str:
+    return textwrap.fill(label.replace("=", "= "), 16).replace("= ", "=")
+
+
 def _show(axes: Axes, image: np.ndarray) -> None:
     axes.imshow(np.broadcast_to(image, (3, *image.shape[1:])).transpose(1, 2, 0))
 
@@ -48,7 +52,7 @@ def panel(task: Mapping[str, Any], rows: Sequence[tuple[str, Arrays]], title: st
     colors, labelled = palette(task), "labels" in rows[0][1]
     second = "mutual_information" if any("mutual_information" in maps for _, maps in rows) else "entropy"
     titles = ["Image", *["Truth"] * labelled, "Prediction", *["Errors"] * labelled, "Confidence"]
-    titles.append("Epistemic (mutual information)" if second != "entropy" else "Entropy")
+    titles.append("Epistemic\n(mutual information)" if second != "entropy" else "Entropy")
     height, width = rows[0][1]["predicted"].shape
     seen = np.unique([maps[key] for _, maps in rows for key in ("labels", "predicted") if key in maps])[:40].tolist()
     tall = len(rows) * np.clip(2 * height / width, 0.7, 3.5) + 1.2 + 0.22 * math.ceil(len(seen) / 6) + 0.3 * bool(title)
@@ -56,7 +60,7 @@ def panel(task: Mapping[str, Any], rows: Sequence[tuple[str, Arrays]], title: st
     top = max(max(float(np.percentile(maps[second], 99.5)) for _, maps in rows if second in maps), 1e-6)
     for line, (label, maps) in zip(grid, rows):
         _show(line[0], maps["images"])
-        line[0].set_ylabel(textwrap.fill(label, 16), rotation=0, ha="right", va="center")
+        line[0].set_ylabel(_wrapped(label), rotation=0, ha="right", va="center")
         line[1 + labelled].imshow(colors[maps["predicted"]], interpolation="nearest")
         if labelled:
             line[1].imshow(colors[maps["labels"]], interpolation="nearest")
@@ -85,7 +89,7 @@ def _gallery(task: Mapping[str, Any], lines: Sequence[tuple[str, Arrays, np.ndar
     classes, columns = task["classes"], max(len(chosen) for *_, chosen in lines)
     figure, grid = _grid(len(lines), columns, (1.2 + 1.25 * columns, 0.5 + 1.55 * len(lines)))
     for line, (label, examples, chosen) in zip(grid, lines):
-        line[0].set_ylabel(textwrap.fill(label, 12), rotation=0, ha="right", va="center")
+        line[0].set_ylabel(_wrapped(label), rotation=0, ha="right", va="center")
         for axes in line[len(chosen) :]:
             axes.set_visible(False)
         for axes, index in zip(line, chosen):

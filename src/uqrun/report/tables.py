@@ -35,7 +35,7 @@ def _shown(cell: Cell | None, column: Column) -> tuple[str, str]:
     spread = f" ± {column.show((cell.interval[1] - cell.interval[0]) / 2)}" if cell.interval else ""
     detail = "" if cell.difference is None else column.show(cell.difference, "+")
     if cell.difference_interval:
-        detail += " [{}, {}]".format(*(column.show(bound, "+") for bound in cell.difference_interval))
+        detail += " [{},\N{NO-BREAK SPACE}{}]".format(*(column.show(bound, "+") for bound in cell.difference_interval))
     return column.show(cell.mean) + spread + MARKS[cell.verdict], detail
 
 
