@@ -36,7 +36,7 @@ DEC = Work("DEC LeNet on MNIST, batch 512", "dec", 512, 3)
 WORKS = {
     False: [
         DEC,
-        Work("`small_unet`, 10 images at 256x512, batch 10", "train", 10, 3, (10, 2, 2)),
+        Work("`small_unet`, 10 images at 256x512, batch 10", "train", 10, 2, (10, 2, 2)),
         Work("MC dropout, 10 draws, 10 images at 256x512", "sample", 10, 0, (1, 2, 10)),
     ],
     True: [

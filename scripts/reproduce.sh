@@ -17,3 +17,4 @@ for name in mnist stanford; do
     grep -E '^(\||## |$)' $out/report-$name/report.md | sed 's/^## /### /' >$out/$name.md
     sed -i -e "/<!-- $name -->/,/<!-- end -->/{//!d}" -e "/<!-- $name -->/r $out/$name.md" docs/results.md
 done
+cp $out/report-mnist/figures/1/shifts.png docs/mnist_rotation.png

@@ -143,7 +143,8 @@ class Charts:
         return figure
 
     def _per_class(self, table: Table) -> Figure:
-        key, title = ("iou", "IoU") if self.study.task["segmentation"] else ("accuracy", "Accuracy")
+        segmentation = self.study.task["segmentation"]
+        key, title = ("iou", "IoU") if segmentation else ("accuracy", "Errors")
         rows, classes = self._rows(table), self.study.task["classes"]
         results = [[run.metrics["results"]["test"]["per_class"].values() for run in row.runs] for row in rows]
         values = [
@@ -154,10 +155,11 @@ class Charts:
         for number, (row, means) in enumerate(zip(rows, values)):
             style, height = self.styles[row.label], 0.8 / len(rows)
             places = np.arange(len(shown)) - 0.4 + height * (number + 0.5)
-            axes.hlines(places, 0, 100 * means[shown], linewidth=max(2.5, 8 / len(rows)), **style)
+            lengths = means[shown] if segmentation else 1 - means[shown]
+            axes.hlines(places, 0, 100 * lengths, linewidth=max(2.5, 8 / len(rows)), **style)
         axes.set_yticks(range(len(shown)), [shorten(classes[index]) for index in shown])
         worst = f", the {MOST_BARS} worst" if len(classes) > MOST_BARS else ""
-        axes.set(title=f"Classes on test{worst}", xlabel=f"{title} (%)", xlim=(0, 100), ylim=(len(shown) - 0.5, -0.5))
+        axes.set(title=f"Classes on test{worst}", xlabel=f"{title} (%)", xlim=(0, None), ylim=(len(shown) - 0.5, -0.5))
         return figure
 
     def _confusion(self, shares: np.ndarray) -> Figure:

@@ -11,6 +11,7 @@ class Column:
     title: str
     better: int = 0  # 1 if higher is better, -1 if lower is, 0 if neither
     percent: bool = True
+    digits: int = 2  # of a percentage
 
     @property
     def heading(self) -> str:
@@ -19,7 +20,7 @@ class Column:
     def show(self, value: float | None, sign: str = "") -> str:
         if value is None:
             return "-"
-        return f"{100 * value:{sign}.2f}" if self.percent else f"{value:{sign}.4f}"
+        return f"{100 * value:{sign}.{self.digits}f}" if self.percent else f"{value:{sign}.4f}"
 
 
 GROUPS = {
@@ -43,8 +44,8 @@ GROUPS = {
         Column("vacuity", "Vacuity", 0, False),
     ],
     "Selective prediction": [
-        Column("aurc", "AURC", -1),
-        Column("augrc", "AUGRC", -1),
+        Column("aurc", "AURC", -1, digits=3),
+        Column("augrc", "AUGRC", -1, digits=3),
         Column("coverage_at_5_risk", "Coverage at 5% risk", 1),
         Column("risk_at_80_coverage", "Risk at 80% coverage", -1),
     ],
