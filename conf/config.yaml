@@ -45,6 +45,12 @@ hydra:
     chdir: false
     env_set:
       UQRUN_LAUNCH: ${launch:}
+  hydra_logging:  # Hydra's own default would also show every library's INFO lines
+    root: {level: WARNING}
+    loggers:
+      hydra: {level: INFO}
+      hydra_plugins: {level: INFO}
+      timm: {level: ERROR}
   callbacks:
     sweep:
       _target_: uqrun.cli.NoteSweep

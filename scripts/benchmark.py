@@ -53,7 +53,8 @@ def ours(work: Work, data: Path, scratch: Path, extra: list[str]) -> Measures:
     """Two commands: the first decodes the data, and the second finds it in the cache."""
     shutil.rmtree(scratch, ignore_errors=True)
     command = [f"data_dir={data}", f"cache_dir={scratch}/cache", f"output_dir={scratch}", "figures=false"]
-    command += ["retrain=true", f"trainer.batch_size={work.batch}", f"trainer.epochs={work.epochs}", *extra]
+    command += ["retrain=true", f"trainer.batch_size={work.batch}", f"trainer.eval_batch_size={work.batch}"]
+    command += [f"trainer.epochs={work.epochs}", *extra]
     if work.job == "dec":
         command += ["experiment=mnist_dec", "shifts=[]", "dataset.ood=false"]
     else:

@@ -16,7 +16,7 @@ def smooth_ece(confidence, right):
     grid = (np.arange(1500) + 0.5) / 1500
 
     def error(sigma):
-        images = (places, -places, 2 - places, places + 2, places - 2)
+        images = [2 * turn + sign * places for turn in range(-2, 3) for sign in (1, -1)]
         kernel = sum(np.exp(-0.5 * ((grid[:, None] - image) / sigma) ** 2) for image in images)
         return np.abs(kernel @ residuals).mean() / (sigma * np.sqrt(2 * np.pi))
 

@@ -32,7 +32,8 @@ def test_ranks_give_the_metrics_of_one_in_one_folder(store, world):
     scoring = [*ROADS, "weights=trained", "trainer.eval_batch_size=2", "save_predictions=true", "trainer.device=cpu"]
     scoring += ["calibration=temperature", "conformal=aps", "conformal.alpha=0.4", "shifts=[noise]", "severities=[2]"]
     scoring += ["method=laplace" if world == 2 else "method=mc_dropout"]
-    alone = run("alone", *scoring)
+    Job(*scoring, "hydra.run.dir=alone").succeed()  # with the ranks' number of threads, and so their rounding
+    alone = read("alone/metrics.json")
     ranks(world, *scoring)
     (folder,) = Path("outputs").iterdir()
     for name, result in read(folder / "metrics.json")["results"].items():

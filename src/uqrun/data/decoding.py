@@ -155,7 +155,7 @@ def decode_files(items: Sequence[Item], task: Task, cache_dir: Path, codes: Code
         groups = (items[start : start + step] for start in range(0, len(items), step))
         with tqdm(total=len(items), desc="Decoding", unit="image", disable=None, leave=False) as bar:
             for chunk in ahead(partial(_decode, task=task, codes=codes), groups):
-                bar.update(step)
+                bar.update(len(chunk.names) + len(chunk.problems))
                 yield chunk
 
     files = [file for item in items for file in (item.image, item.label) if isinstance(file, Path)]
