@@ -26,8 +26,9 @@ class NoteSweep(Callback):
     """Tells `main` the sweep's folder. Hydra's hook for the end of a sweep is skipped when a job is lost."""
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
-        if ranks.place(distributed=False).rank == 0:
-            _sweeps.append(Path(config.hydra.sweep.dir))
+        if ranks.place(distributed=False).rank:
+            return
+        _sweeps.append(Path(config.hydra.sweep.dir))
         if "basic_launcher" not in config.hydra.launcher._target_:
             from uqrun.report.sweep import report_command
 
