@@ -1,6 +1,7 @@
 """Times uqrun beside TorchUncertainty, on a GPU if there is one, and prints a Markdown table.
 
-Needs the `benchmark` extra. MNIST is read from --data-dir, or downloaded into it. The other data is generated.
+Needs the `benchmark` extra. MNIST is read from --data-dir, or downloaded into it, unless --quick is given. The other
+data is generated.
 """
 
 import argparse
@@ -15,7 +16,7 @@ from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 
-from measuring import installed, timed, uqrun, write_scenes
+from measuring import installed, timed, uqrun, write_digits, write_scenes
 
 Measures = dict[str, float]
 
@@ -86,6 +87,7 @@ def main() -> None:
     parser.add_argument("--data-dir", type=Path, default=os.environ.get("UQRUN_DATA", "data"))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", choices=["dec", "train", "sample"])
+    parser.add_argument("--quick", action="store_true", help="generated digits, and no 1024x2048 files")
     parser.add_argument("overrides", nargs="*", help="for uqrun's side, such as trainer.compile=on")
     args = parser.parse_args()
     # Asked in a child, since a child's peak memory counts what its parent held.
@@ -97,9 +99,13 @@ def main() -> None:
     print(f"{len(os.sched_getaffinity(0))} CPU cores, {'no GPU' if card == '0' else card}; {packages}\n")
     print("| Work | Measure | Peer, plain | Peer, tuned | uqrun | Ratio |\n| --- | --- | ---: | ---: | ---: | ---: |")
     for work in (work for work in WORKS[card != "0"] if args.only in (None, work.job)):
+        if args.quick and work.files == FULL:
+            continue
         with tempfile.TemporaryDirectory() as folder:
             data, scratch = Path(folder, "data"), Path(folder, "scratch")
-            if work.job == "dec":
+            if work.job == "dec" and args.quick:
+                write_digits(data / "MNIST/raw")
+            elif work.job == "dec":
                 # The peer downloads all of MNIST again unless it finds it unpacked, so it gets a copy of its own.
                 fetch = "dataset=mnist", "dataset.ood=false", "prepare=true", f"data_dir={args.data_dir}"
                 timed(installed("uqrun"), *fetch, f"output_dir={scratch}", f"cache_dir={scratch}")
@@ -118,7 +124,8 @@ def main() -> None:
         for name, title in titles.items():
             figures = " | ".join(f"{side[name]:.3g}" for side in (plain, tuned, own))
             ratio = min(plain[name], tuned[name]) / own[name]
-            print(f"| {work.title * (name == 'steady')} | {title} | {figures} | {ratio:.1f} |", flush=True)
+            work_title = work.title.replace("MNIST", "generated digits") if args.quick else work.title
+            print(f"| {work_title * (name == 'steady')} | {title} | {figures} | {ratio:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

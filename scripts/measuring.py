@@ -50,3 +50,16 @@ def write_scenes(images: Path, masks: Path, count: int, size: tuple[int, int], c
         colors = (np.arange(classes)[:, None] * [37, 91, 53] % 240).astype(np.uint8)
         Image.fromarray(colors[mask] + grain).save(images / f"{number:06d}.png", compress_level=1)
         Image.fromarray(mask).save(masks / f"{number:06d}.png")
+
+
+def write_digits(folder: Path) -> None:
+    """MNIST's files at MNIST's size. Each class is a pattern of its own, under noise."""
+    random = np.random.RandomState(0)
+    patterns = random.randint(0, 128, (10, 7, 7), np.uint8).repeat(4, axis=1).repeat(4, axis=2)
+    folder.mkdir(parents=True)
+    for prefix, count in (("train", 60_000), ("t10k", 10_000)):
+        labels = random.randint(0, 10, count, np.uint8)
+        images = patterns[labels] + random.randint(0, 128, (count, 28, 28), np.uint8)
+        for name, array in (("images-idx3", images), ("labels-idx1", labels)):
+            header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+            (folder / f"{prefix}-{name}-ubyte").write_bytes(header + array.tobytes())

@@ -1,7 +1,30 @@
+import inspect
 import os
 
+import on_gpu
 import pytest
-from helpers import call, write_idx
+from helpers import refused, write_idx
+
+# Ordinary tests compare with results on the CPU, so only those marked for a GPU get to see one.
+CARDS = os.environ.get("CUDA_VISIBLE_DEVICES")
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("pretend_gpu") or item.get_closest_marker("real_gpu"):
+            item.add_marker(pytest.mark.gpu)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    markers = {marker.name for marker in pyfuncitem.iter_markers()}
+    if "gpu" not in markers:
+        return None
+    names = inspect.signature(pyfuncitem.obj).parameters
+    arguments = {name: pyfuncitem.funcargs[name] for name in names}
+    on_gpu.run_test(pyfuncitem.obj, arguments, markers, CARDS)
+    return True
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -30,16 +53,5 @@ def store(tmp_path_factory):
 
 
 @pytest.fixture
-def refusal(capsys):
-    """Runs a command that must fail without a traceback, and gives its message."""
-
-    def refused(*arguments, command="uqrun"):
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as stop:
-            call(command, *arguments)
-        assert stop.value.code
-        said = capsys.readouterr().err + (stop.value.code if isinstance(stop.value.code, str) else "")
-        assert "Traceback" not in said, said
-        return said[said.index("Error: ") :].strip()
-
+def refusal():
     return refused

@@ -1,17 +1,22 @@
 """Small data sets, and ways to run the commands: in this process, or as real ones."""
 
 import gzip
+import io
 import json
 import multiprocessing
 import os
 import sys
+import time
+from contextlib import redirect_stderr
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pytest
 from PIL import Image
 
-from uqrun import cli, predict
+from uqrun import cache, cli, predict
 from uqrun.report import cli as report
 
 ROOT = Path(__file__).parents[1]
@@ -21,7 +26,7 @@ ROADS = ["dataset.images=24", "dataset.size=[16,32]", "model.width=4", "trainer.
 DIGITS = ["dataset=mnist", "trainer.epochs=2", "trainer.batch_size=32", "figures=false"]
 TASKS = {"segmentation": ROADS, "classification": DIGITS}
 QUICK = {"mcbn": ["method.mc_batch_size=4"], "swag": ["method.epochs=2", "method.refresh_batches=2"]}
-COMMANDS = {"uqrun": cli.main, "uqrun-predict": predict.main, "uqrun-report": report.main}
+COMMANDS = {"uqrun": cli.main, "uqrun-predict": predict.main, "uqrun-report": report.main, "uqrun-cache": cache.main}
 
 
 def options(group):
@@ -31,6 +36,16 @@ def options(group):
 def call(command, *arguments):
     with mock.patch.object(sys, "argv", [command, *map(str, arguments)]):
         COMMANDS[command]()
+
+
+def refused(*arguments, command="uqrun"):
+    """Runs a command that must fail without a traceback, and gives its message."""
+    with redirect_stderr(io.StringIO()) as errors, pytest.raises(SystemExit) as stop:
+        call(command, *arguments)
+    assert stop.value.code
+    said = errors.getvalue() + (stop.value.code if isinstance(stop.value.code, str) else "")
+    assert "Traceback" not in said, said
+    return said[said.index("Error: ") :].strip()
 
 
 def read(path):
@@ -50,7 +65,7 @@ def saved(folder, name="test"):
     return {key: np.concatenate([shard[key] for shard in shards]) for key in shards[0]}
 
 
-def _child(arguments, environment, folder, log):
+def _child(function, environment, folder, log):
     os.setsid()
     os.chdir(folder)
     os.environ.clear()
@@ -61,22 +76,28 @@ def _child(arguments, environment, folder, log):
     import torch
 
     torch.set_num_threads(1)
+    function()
+
+
+def _uqrun(arguments, prepare):
+    if prepare:
+        prepare()
     call("uqrun", *arguments)
 
 
-class Job:
-    """`uqrun` as a real process in a group of its own, forked from one that has torch imported already."""
+class Process:
+    """A function in a process and a group of its own, forked from one that has torch imported already."""
 
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["uqrun.run", "uqrun.cli", "torch._dynamo"])
+    context.set_forkserver_preload(["uqrun.run", "uqrun.cli", "torch._dynamo", "pytest"])
     started = 0
 
-    def __init__(self, *arguments, **environment):
-        Job.started += 1
-        self.log = Path(f"job{Job.started}.log").absolute()
+    def __init__(self, function, **environment):
+        Process.started += 1
+        self.log = Path(f"job{Process.started}.log").absolute()
         self.log.touch()
-        environment = {**os.environ, **{name: str(value) for name, value in environment.items()}}
-        self.process = self.context.Process(target=_child, args=(arguments, environment, os.getcwd(), self.log))
+        merged = {name: str(value) for name, value in (os.environ | environment).items() if value is not None}
+        self.process = self.context.Process(target=_child, args=(function, merged, os.getcwd(), self.log))
         self.process.start()
 
     def wait(self):
@@ -93,6 +114,19 @@ class Job:
     @property
     def output(self):
         return self.log.read_text()
+
+
+class Job(Process):
+    """`uqrun` as a real process. It calls `prepare` first."""
+
+    def __init__(self, *arguments, prepare=None, **environment):
+        super().__init__(partial(_uqrun, arguments, prepare), **environment)
+
+    def wait_for(self, words):
+        deadline = time.monotonic() + 120
+        while words not in self.output:
+            assert time.monotonic() < deadline, self.output
+            time.sleep(0.02)
 
 
 def patterns(count, seed, classes=10, side=28):
@@ -140,6 +174,16 @@ def write_mask_folder(root, counts=(("train", 12), ("test", 4)), classes=3):
             image, mask = scene(1000 * offset + number, classes)
             save(root / split / "images" / f"{number:02d}.png", image)
             save(root / split / "masks" / f"{number:02d}.png", mask)
+    return root
+
+
+def write_muad(root, counts=(("train", 4), ("val", 4), ("test", 4), ("ood", 4)), size=(12, 16)):
+    """A stand-in in MUAD's layout. The ids 0 to 11 are classes, and in `ood` 12 is unknown."""
+    for offset, (split, count) in enumerate(counts):
+        for number in range(count):
+            image, mask = scene(1000 * offset + number, 13 if "ood" in split else 12, size)
+            save(root / split / f"leftImg8bit/{number:06d}_leftImg8bit.png", image)
+            save(root / split / f"leftLabel/{number:06d}_leftLabel.png", mask)
     return root
 
 

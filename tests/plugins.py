@@ -55,6 +55,21 @@ class Pixelwise(nn.Conv2d):
         super().__init__(in_channels, num_classes, 3, padding=1)
 
 
+def normalised(in_channels, num_classes):
+    return nn.Sequential(Pixelwise(in_channels, num_classes), nn.BatchNorm2d(num_classes))
+
+
+class WithSpare(Pixelwise):
+    def __init__(self, in_channels, num_classes):
+        super().__init__(in_channels, num_classes)
+        self.spare = nn.Parameter(torch.ones(1))
+
+
+class WithoutGradient(WithSpare):
+    def forward(self, x):
+        return super().forward(x) + 0 * self.spare
+
+
 class Overflowing(Plain):
     def forward(self, x):
         return super().forward(x) * (torch.inf if self.training else 1)

@@ -13,10 +13,10 @@ from uqrun.report.columns import flatten
 GROUPS = ["dataset", "model", "method", "loss", "optimizer", "trainer", "calibration", "conformal", "experiment"]
 
 
-def composed(*overrides):
+def composed(*overrides, **options):
     cli.register_resolvers()
     with initialize_config_module("uqrun.conf", version_base="1.3"):
-        return compose("config", list(overrides))
+        return compose("config", list(overrides), **options)
 
 
 @pytest.mark.parametrize("choice", [f"{group}={option}" for group in GROUPS for option in options(group)])
@@ -213,7 +213,7 @@ def test_a_file_with_a_built_in_name_is_refused(tmp_path, refusal):
     assert "Rename it" in refusal("--config-dir=mine")
 
 
-@pytest.mark.parametrize("module", ["uqrun.cli", "uqrun.predict", "uqrun.report.cli"])
+@pytest.mark.parametrize("module", ["uqrun.cli", "uqrun.cache", "uqrun.predict", "uqrun.report.cli"])
 def test_help_does_not_import_torch(module):
     code = f"import atexit, sys, {module} as m; atexit.register(lambda: print('torch' in sys.modules)); m.main()"
     output = subprocess.check_output([sys.executable, "-c", code, "--help"], text=True)

@@ -4,14 +4,21 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.metadata import requires
 from pathlib import Path
 
 import pytest
 from helpers import ROOT, read
+from packaging.requirements import Requirement
 
 
 def files(folder):
     return {path.relative_to(folder) for path in folder.rglob("*") if path.suffix in (".py", ".yaml", ".html")}
+
+
+def test_a_later_torch_is_not_downgraded():
+    requirements = map(Requirement, requires("uqrun"))
+    assert all("99" in needed.specifier for needed in requirements if needed.name in ("torch", "torchvision"))
 
 
 @pytest.mark.slow

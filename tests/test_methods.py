@@ -1,4 +1,5 @@
 import copy
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from helpers import DIGITS, ROADS, run, save, saved
+from safetensors.torch import load_file
 from torch import nn
 
 from uqrun.losses.logits import CrossEntropy
@@ -189,8 +191,6 @@ def test_swag_moments_match_its_snapshots():
 
 
 def test_swag_draws_come_from_the_stored_snapshots(tmp_path):
-    from safetensors.torch import load_file
-
     metrics = run("run", *DIGITS, "method=swag", "method.epochs=3", "method.refresh_batches=1", "num_estimators=60")
     files = sorted((tmp_path / "outputs/checkpoints" / metrics["checkpoints"][1]["key"]).glob("epoch_*"))
     snapshots = torch.stack([load_file(file)["head.6.bias"] for file in files])
@@ -200,6 +200,18 @@ def test_swag_draws_come_from_the_stored_snapshots(tmp_path):
     assert ((drawn.mean(0) - snapshots.mean(0)).abs() < 4 * drawn.std(0) / 60**0.5).all()
     assert 0.5 < (drawn.std(0) / snapshots.std(0, correction=0)).mean() < 1.5
     assert not torch.equal(fitted["method.0.features.1.running_mean"], fitted["method.1.features.1.running_mean"])
+
+
+def test_swag_decays_its_weights_as_its_authors_do():
+    command = [*ROADS[:2], "figures=false", "model=custom", "model._target_=plugins.WithoutGradient"]
+    run("run", *command, "method=swag", "method.epochs=2", "method.lr=0.5", "trainer.epochs=0")
+    expected = nn.Parameter(torch.ones(1))
+    optimizer = torch.optim.SGD([expected], lr=0.5, momentum=0.9, weight_decay=1e-4)
+    for _ in range(3):
+        expected.grad = torch.zeros(1)
+        optimizer.step()
+    (snapshot,) = Path("outputs").rglob("epoch_1.safetensors")
+    torch.testing.assert_close(load_file(snapshot)["spare"], expected.data, atol=1e-7, rtol=0)
 
 
 @pytest.mark.parametrize("case", ["one row", "many rows", "convolution"])

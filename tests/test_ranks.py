@@ -1,11 +1,14 @@
 """Several ranks on gloo."""
 
+import os
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pretend_gpu
 import pytest
 import torch
 from helpers import DIGITS, ROADS, Job, read, run, save, saved, scene, write_mask_folder
@@ -15,12 +18,21 @@ from test_runs import TRIPWIRE, outcome
 from uqrun.report.columns import figures_of
 
 
-def ranks(world, *overrides, tripped=None, fails=False):
+def meeting_place(world):
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
-        place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": listener.getsockname()[1], "WORLD_SIZE": world}
-    trips = [{"TRIP": tripped} if tripped and rank == world - 1 else {} for rank in range(world)]
-    jobs = [Job("trainer=ddp", "trainer.device=cpu", *overrides, RANK=r, **place, **trips[r]) for r in range(world)]
+        return {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": listener.getsockname()[1], "WORLD_SIZE": world}
+
+
+def start_ranks(world, *overrides, prepare=None, last=None):
+    """`last` has further variables for the last rank."""
+    place = meeting_place(world)
+    own = [*[{}] * (world - 1), last or {}]
+    return [Job("trainer=ddp", *overrides, prepare=prepare, RANK=rank, **place, **own[rank]) for rank in range(world)]
+
+
+def ranks(world, *overrides, tripped=None, fails=False, prepare=None):
+    jobs = start_ranks(world, *overrides, prepare=prepare, last={"TRIP": tripped})
     for job in jobs:
         assert bool(job.wait()) == bool(tripped or fails), "\n".join(job.output for job in jobs)
     return jobs[0].output
@@ -93,6 +105,39 @@ def test_a_sweep_over_ranks_retrains_once():
 def test_a_failure_on_one_rank_ends_them_all():
     diverging = "trainer.save_minutes=0", "optimizer.lr=1e30,1e-3", "trainer.batch_size=4"
     assert "diverged" in ranks(2, "-m", *ROADS, *diverging, fails=True)
+
+
+def pretend_cards(count):
+    pretend_gpu.install()
+    pretend_gpu.card.count = count
+    os.environ["LOCAL_RANK"] = os.environ["RANK"]
+
+
+def test_two_ranks_on_one_card_are_refused():
+    assert "Ranks 0 and 1 would share the GPU" in ranks(2, *ROADS, prepare=partial(pretend_cards, 1), fails=True)
+
+
+def test_fresh_and_reused_weights_are_scored_alike_on_two_cards():
+    """Training converts the batch norms, and a converted one would not be folded for scoring."""
+    for name in ("fresh", "reused"):
+        ranks(2, *ROADS, f"hydra.run.dir={name}", prepare=partial(pretend_cards, 2))
+    assert read("reused/metrics.json")["checkpoints"][0]["reused"]
+    assert outcome("fresh") == outcome("reused")
+
+
+def test_two_cards_train_as_one_does():
+    command = [*ROADS[:2], "figures=false", "model=custom", "model._target_=plugins.normalised"]
+    command += ["method=baseline", "dataset.flip=false", "optimizer=sgd", "trainer.precision=fp32", "trainer.epochs=2"]
+    run("alone", *command)
+    ranks(2, *command, "hydra.run.dir=run", prepare=partial(pretend_cards, 2))
+    weights = [load_file(f"{name}/weights.safetensors") for name in ("run", "alone")]
+    torch.testing.assert_close(*weights)
+
+
+def test_a_parameter_that_no_rank_uses_is_left_alone():
+    command = [*ROADS[:2], "figures=false", "model=custom", "model._target_=plugins.WithSpare", "method=baseline"]
+    ranks(2, *command, "trainer.epochs=1", "optimizer=adamw", "hydra.run.dir=run")
+    assert load_file("run/weights.safetensors")["spare"] == 1
 
 
 @pytest.mark.slow

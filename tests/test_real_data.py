@@ -11,6 +11,7 @@ import reference
 import torch
 from helpers import SHARED, run, save, saved
 
+from uqrun.data.decoding import resized_map
 from uqrun.data.packed import _read_idx
 
 pytestmark = [
@@ -91,7 +92,7 @@ def test_figures_match_torch_uncertainty_on_its_own_weights(data):
     from torch_uncertainty.routines import SegmentationRoutine
 
     from uqrun.data.downloads import Places
-    from uqrun.data.scenes import Muad
+    from uqrun.data.muad import Muad
     from uqrun.geometry import normalise
 
     source = Muad(size=(32, 64))
@@ -123,3 +124,21 @@ def test_figures_match_torch_uncertainty_on_its_own_weights(data):
     assert {name: ours[name] for name in names} == pytest.approx(
         {k: theirs[f"test/{v}"] for k, v in names.items()}, abs=1e-3
     )
+
+
+def test_the_documented_differences_from_torch_uncertainty_hold():
+    pytest.importorskip("torch_uncertainty", reason="needs the benchmark extra")
+    from torch_uncertainty.metrics.segmentation import PAvPU, SegmentationBinaryAUROC
+    from torchvision import tv_tensors
+    from torchvision.transforms import v2
+
+    columns = torch.arange(12).expand(4, 12)
+    assert resized_map(columns.numpy(), (1, 3)).tolist() == [[2, 6, 10]]
+    assert v2.Resize((1, 3))(tv_tensors.Mask(columns)).tolist() == [[0, 4, 8]]
+
+    scores = torch.tensor([[[0.1, 0.2]], [[0.8, 0.9]]])  # pooled, the AUROC is 0.75
+    assert SegmentationBinaryAUROC()(scores, torch.tensor([[[0, 1]]] * 2)) == 1
+
+    # Right everywhere, with a confidence above 0.5 and an entropy near its maximum.
+    probs = torch.tensor([0.55, 0.45]).view(1, 2, 1, 1).expand(1, 2, 16, 16)
+    assert PAvPU(patch_size=16)(probs, torch.zeros(1, 16, 16, dtype=torch.long)) == 1

@@ -14,7 +14,7 @@ pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif("LOCAL_SLURM" not in os.environ, reason="needs a SLURM cluster of its own, and LOCAL_SLURM=1"),
 ]
-COMMAND = [*TRIPWIRE, "trainer.epochs=20", "trainer.device=cpu"]
+COMMAND = [*TRIPWIRE, "trainer.epochs=20", "trainer=cpu"]
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +44,7 @@ def preempt():
 
 
 def submit(*options, overrides=(), pause):
-    command = ["sbatch", "--parsable", *options, ROOT / "scripts/job.sbatch", *COMMAND, *overrides]
+    command = ["sbatch", "--parsable", "--gpus-per-node=0", *options, ROOT / "scripts/job.sbatch", *COMMAND, *overrides]
     return subprocess.check_output(command, text=True, env=os.environ | {"PAUSE": str(pause)}).strip()
 
 
@@ -83,6 +83,26 @@ def test_an_sbatch_array_survives_its_time_limit():
     job = submit("--array=0-1", "--cpus-per-task=2", "--time=2", "--signal=USR2@50", pause=1.3)
     for seed in range(2):
         assert finish(f"outputs/slurm-{job}/{seed}", "SIGUSR2") == unbroken(seed)
+
+
+@pytest.fixture
+def unusable_gpu():
+    """Gives the node a GPU that is only an empty file."""
+    settings = Path(os.environ["SLURM_CONF"])
+    settings.with_name("card0").touch()
+    settings.with_name("gres.conf").write_text(f"Name=gpu File={settings.with_name('card0')}\n")
+    if "Gres=" not in settings.read_text():
+        settings.write_text(settings.read_text().replace(" State=UNKNOWN", " Gres=gpu:1 State=UNKNOWN"))
+        subprocess.run(["scontrol", "reconfigure"], check=True)
+
+
+@pytest.mark.usefixtures("unusable_gpu")
+def test_both_examples_ask_for_a_gpu_and_stop_if_it_is_of_no_use(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    assert subprocess.run(["sbatch", "--wait", ROOT / "scripts/job.sbatch", *TRIPWIRE], timeout=120).returncode
+    assert subprocess.run(["uqrun", "-m", "hydra/launcher=slurm", *TRIPWIRE], timeout=180).returncode
+    causes = [read(path)["cause"] for path in Path("outputs").rglob("status.json")]
+    assert ["was given a GPU" in cause for cause in causes] == [True, True]
 
 
 def test_slurm_tasks_are_ranks():

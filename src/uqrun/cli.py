@@ -14,10 +14,12 @@ from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from uqrun import __version__, job, ranks
+from uqrun import __version__, job
 from uqrun.config_errors import CONFIG_ERRORS, check_user_files, explain
 from uqrun.errors import Refusal
+from uqrun.runtime import ranks
 from uqrun.startup import load_torch
+from uqrun.storage.disk import user_cache
 
 _sweeps: list[Path] = []
 
@@ -39,17 +41,19 @@ def register_resolvers() -> str:
     """Returns the name of this launch, which its jobs share and no other command has."""
     launch = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{secrets.token_hex(3)}"
     OmegaConf.register_new_resolver("launch", lambda: launch, replace=True)
-    OmegaConf.register_new_resolver("user_cache", _user_cache, replace=True)
+    OmegaConf.register_new_resolver("user_cache", lambda: str(user_cache()), replace=True)
     OmegaConf.register_new_resolver("if_leader", _if_leader, replace=True)
+    OmegaConf.register_new_resolver("default_gpus", _default_gpus, replace=True)
     return launch
-
-
-def _user_cache() -> str:
-    return os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")
 
 
 def _if_leader(distributed: bool, value: object, otherwise: object) -> object:
     return otherwise if ranks.place(distributed).rank else value
+
+
+def _default_gpus(device: str, tasks: int, *other_requests: object) -> int | None:
+    """A GPU for each task of a SLURM job, unless it wants none or asks for them in another way."""
+    return None if device == "cpu" or any(other_requests) else tasks
 
 
 def resolved(cfg: DictConfig) -> dict[str, Any]:
@@ -66,18 +70,21 @@ def one_job(cfg: DictConfig) -> float | None:
     folder, launch = Path(context.runtime.output_dir), context.job.env_set["UQRUN_LAUNCH"]
     choices = {group: option for group, option in context.runtime.choices.items() if "/" not in group}
 
+    place = ranks.place(cfg.trainer.distributed)
+    if place.world > 1 and not cfg.trainer.distributed:
+        raise Refusal(f"This is one of {place.world} ranks, but the trainer is not distributed. Add trainer=ddp.")
+
     def work() -> float | None:
         config = resolved(cfg)
         load_torch()
         from uqrun.run import run
 
-        return run(config, choices, folder, launch)
+        return run(config, choices, folder, launch, place)
 
-    rank, world, _ = ranks.place(cfg.trainer.distributed)
     try:
-        return job.supervise(work, None if rank else folder, launch, list(context.overrides.task), cfg.max_requeues)
+        return job.Job(folder, place, launch, list(context.overrides.task), cfg.max_requeues).supervise(work)
     except job.Failed:
-        if context.mode == RunMode.MULTIRUN and world == 1:  # other ranks would wait for this one for ever
+        if context.mode == RunMode.MULTIRUN:
             return None  # the other jobs go on, and the summary lists every failure
         raise SystemExit(1) from None
 

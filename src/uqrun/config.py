@@ -26,7 +26,7 @@ from uqrun.methods.ensemble import Ensemble
 from uqrun.models.blueprint import Blueprint
 from uqrun.models.dropout import Rate
 from uqrun.models.weights import State
-from uqrun.runtime import Runtime
+from uqrun.runtime.device import Runtime
 from uqrun.targets import Node
 from uqrun.task import MAX_ESTIMATORS, Task
 from uqrun.training.optimizers import Optimizer
@@ -99,6 +99,7 @@ class Plan:
         runtime: Runtime,
         untrained: nn.Module,
         given: list[State],
+        eval_batch_size: int,
         launch: str,
         on_epoch: Callable[[Node], None],
     ) -> Trainer:
@@ -109,7 +110,7 @@ class Plan:
             blueprint=self.blueprint,
             loss=self.loss,
             optimizer=self.optimizer,
-            settings=self.training,
+            settings=dataclasses.replace(self.training, eval_batch_size=eval_batch_size),
             runtime=runtime,
             seed=self.settings.seed,
             member=self.settings.member,
@@ -192,7 +193,8 @@ def _check_against_run(folder: Path, ours: Node, task: Task) -> None:
     metrics = run_folder.read_metrics(folder)
     theirs, classes = metrics["config"], metrics["task"]["classes"]
     differing = [("dataset", "mean"), ("dataset", "std"), ("loss", "evidence")]
-    if all(theirs["dataset"].get(key) == ours["dataset"].get(key) for key in ("_target_", "root")):
+    readers = {config["dataset"]["_target_"].rpartition(".")[2] for config in (theirs, ours)}
+    if len(readers) == 1 and theirs["dataset"].get("root") == ours["dataset"].get("root"):
         differing += [("dataset", key) for key in ("split_seed", "held_out", "test_share")]  # or splits would leak
     settings = [f"{a}.{b}={json.dumps(theirs[a].get(b))}" for a, b in differing if theirs[a].get(b) != ours[a].get(b)]
     if ("evidence" in theirs["loss"]) != ("evidence" in ours["loss"]):

@@ -9,14 +9,17 @@ import numpy as np
 import torch
 from pydantic import TypeAdapter
 
-from uqrun import config, run_folder, runtime
+from uqrun import config, run_folder
 from uqrun.data.decoding import UNREADABLE, read_image, resized
-from uqrun.data.image_set import batch_size
 from uqrun.data.listing import find, name_of
 from uqrun.data.parallel import ahead
 from uqrun.errors import Refusal
 from uqrun.models import weights
+from uqrun.models.batch_size import evaluation_batch_size
 from uqrun.predictor import Predictor
+from uqrun.runtime import cuda
+from uqrun.runtime.device import Runtime, start
+from uqrun.runtime.ranks import Place
 from uqrun.task import Task
 
 log = logging.getLogger(__name__)
@@ -52,14 +55,25 @@ def list_images(inputs: Paths) -> dict[Path, str]:
     return files
 
 
+def _runtime_like(environment: dict[str, str], device: str) -> Runtime:
+    """In the precision that the run was scored in, or in fp32 where the device would crawl in that."""
+    precision = environment["precision"]
+    if cuda.choose_device(device, local_rank=0).type == "cuda":
+        supported = precision != "bf16" or cuda.supports_bf16()
+    else:
+        supported = environment["device"] == "cpu"
+    return start(device, precision if supported else "fp32", Place())
+
+
 class FittedRun:
     def __init__(self, folder: Path, device: str = "auto") -> None:
         metrics = run_folder.read_metrics(folder)
         settings = metrics["config"]
         self.task, self._seed = TypeAdapter(Task).validate_python(metrics["task"]), settings["seed"]
-        self._runtime = runtime.start(device, "fp32" if settings["trainer"]["precision"] == "fp32" else "auto")
+        self._runtime = _runtime_like(metrics["environment"], device)
         network = config.blueprint(settings["model"], self.task, trained=True).build(self._runtime.device)
         network.load_state_dict(weights.match(weights.read(str(folder)), network, str(folder)))
+        self._batch_size = evaluation_batch_size(network, self.task, self._runtime.device)
         self._predictor = Predictor(self.task, *config.prediction_parts(settings), self._runtime)
         self._predictor.restore(network, weights.read(str(folder / run_folder.FITTED)))
 
@@ -72,12 +86,12 @@ class FittedRun:
             raise Refusal(f"The risk must be a fraction from 0 to 1, not {risk:g}.")
         if (limit := self._predictor.doubt_limit(risk)) == -np.inf:
             log.warning("No confidence kept the risk on val within %g, so every prediction abstains", risk)
-        files, step = list(list_images(inputs)), batch_size(self.task, self._runtime.device)
+        files, step = list(list_images(inputs)), self._batch_size
         problems: list[str] = []
         starts = range(0, len(files), step)
-        for start, batch in zip(starts, ahead(lambda start: self._read(files[start : start + step], problems), starts)):
+        for first, batch in zip(starts, ahead(lambda first: self._read(files[first : first + step], problems), starts)):
             if batch:
-                self._runtime.seed(self._seed, "test", start)
+                self._runtime.seed(self._seed, "test", first)
                 yield from self._batch(batch, limit)
         if problems:
             raise Refusal("\n  ".join([f"{len(problems)} file(s) could not be read:", *sorted(problems)]))

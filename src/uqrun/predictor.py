@@ -15,7 +15,7 @@ from uqrun.methods.base import Method
 from uqrun.models.blueprint import probe
 from uqrun.models.weights import State, on_cpu
 from uqrun.prediction import Prediction, pool
-from uqrun.runtime import Runtime
+from uqrun.runtime.device import Runtime
 from uqrun.task import Task
 
 

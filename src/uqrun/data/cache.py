@@ -1,9 +1,11 @@
 """The decoded cache: uint8 images and int16 labels at the working size, written once and mapped from disk."""
 
 import hashlib
+import math
 import os
 import shutil
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +13,11 @@ import numpy as np
 
 from uqrun.files import digest, locked, write_arrays
 from uqrun.task import OOD, Task
+
+# Raise this when the same files would be decoded differently. tests/test_cache.py notices that.
+VERSION = 1
+ABOUT = "about.txt"
+FILES = ("images", "labels", "index.npz", ABOUT)
 
 
 @dataclass
@@ -57,21 +64,28 @@ class Entry:
         return np.asarray(np.memmap(self.folder / name, dtype, "r", shape=shape)[rows])
 
 
-def cached(
-    cache_dir: Path, task: Task, files: Iterable[Path], how: object, decode: Callable[[], Iterable[Chunk]]
-) -> Entry:
-    """The entry for these files as they are now, decoded in the way that `how` describes."""
+def bytes_per_image(task: Task) -> int:
+    return task.channels * math.prod(task.size) + 2 * math.prod(task.shape)
+
+
+def folder_for(cache_dir: Path, task: Task, files: Iterable[Path], how: object) -> Path:
+    """The place of these files as they are now, decoded in the way that `how` describes."""
     stats = [(str(file.absolute()), *_stat(file)) for file in files]
-    code = [file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))]
-    folder = cache_dir / digest(stats, how, task.size, task.channels, task.segmentation, *code)
-    if entry := _open(folder, task):
+    return cache_dir / digest(VERSION, stats, how, task.size, task.channels, task.segmentation)
+
+
+def cached(folder: Path, task: Task, origin: object, decode: Callable[[], Iterable[Chunk]]) -> Entry:
+    """The folder's entry, decoded first if need be. `origin` tells uqrun-cache where it is from."""
+    if entry := open_entry(folder, task):
         return entry
     with locked(folder.with_suffix(".lock"), "decoding the same images"):
-        if entry := _open(folder, task):
+        if entry := open_entry(folder, task):
             return entry
         partial = folder.with_suffix(".partial")
         partial.mkdir(exist_ok=True)
         try:
+            about = "{} at {}x{}".format(origin, *task.size)
+            (partial / ABOUT).write_text(about, encoding="utf-8", errors="backslashreplace")
             _write(partial, task, decode())
             shutil.rmtree(folder, ignore_errors=True)
             partial.rename(folder)
@@ -85,7 +99,9 @@ def _stat(file: Path) -> tuple[int, ...]:
     return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
-def _open(folder: Path, task: Task) -> Entry | None:
+def open_entry(folder: Path, task: Task) -> Entry | None:
+    with suppress(OSError):  # the entry may be absent, or another user's
+        os.utime(folder)  # the time of its last use, which pruning goes by
     entry = Entry(folder, task) if (folder / "index.npz").exists() else None
     return entry if entry and entry.is_whole() and not entry.problems else None
 

@@ -1,5 +1,6 @@
 """Image and mask files, as arrays at the working size."""
 
+import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,8 +11,9 @@ import numpy as np
 from PIL import Image, ImageOps
 from tqdm import tqdm
 
-from uqrun.data.cache import Chunk, Entry, cached, checksum
+from uqrun.data.cache import Chunk, Entry, bytes_per_image, cached, checksum, folder_for, open_entry
 from uqrun.data.parallel import ahead
+from uqrun.storage import disk
 from uqrun.task import MAX_PIXELS, Task
 
 INVALID = -3
@@ -29,10 +31,15 @@ class Item:
 
 @dataclass(frozen=True)
 class Codes:
-    """A data set's own mask ids, each with its label. With `colors`, an id is the position of a colour in it."""
+    """A data set's own mask ids, each with its label. With `colors`, an id is the position of a colour in it.
+
+    `trusted` masks are those of a published data set. They are resized whatever their size, and a palette's indices
+    are their ids.
+    """
 
     labels: Mapping[int, int]
     colors: Sequence[tuple[int, int, int]] = ()
+    trusted: bool = False
 
     @cached_property
     def _table(self) -> np.ndarray:
@@ -97,7 +104,7 @@ def _plain_ids(mask: Image.Image, codes: Codes) -> np.ndarray:
     ids = np.asarray(mask)
     if mask.mode == "F" and (ids != ids.round()).any():
         raise ValueError("its values are not whole numbers")
-    if mask.mode == "P":
+    if mask.mode == "P" and not codes.trusted:
         used = np.flatnonzero(mask.histogram())
         shades = np.reshape(mask.getpalette() or [], (-1, 3))[used]
         as_grey = codes.translate(shades[:, 0])
@@ -132,7 +139,7 @@ def _decode(items: Sequence[Item], task: Task, codes: Codes) -> Chunk:
             if isinstance(item.label, Path):
                 path = item.label
                 mask = read_mask(path, codes)
-                if mask.shape != image.size[::-1]:
+                if mask.shape != image.size[::-1] and not codes.trusted:
                     sizes = "{}x{}, but its image is {}x{}".format(*mask.shape[::-1], *image.size)
                     raise ValueError(f"its size is {sizes} (upright, after any EXIF rotation)")
                 labels.append(resized_map(mask, task.size))
@@ -151,6 +158,7 @@ def decode_files(items: Sequence[Item], task: Task, cache_dir: Path, codes: Code
     codes = codes or Codes({})
 
     def chunks() -> Iterator[Chunk]:
+        disk.require_room("Decoding", [disk.Need("cache_dir", cache_dir, len(items) * bytes_per_image(task))])
         step = int(np.clip(2**18 // (task.size[0] * task.size[1]), 1, 64))
         groups = (items[start : start + step] for start in range(0, len(items), step))
         with tqdm(total=len(items), desc="Decoding", unit="image", disable=None, leave=False) as bar:
@@ -158,6 +166,15 @@ def decode_files(items: Sequence[Item], task: Task, cache_dir: Path, codes: Code
                 bar.update(len(chunk.names) + len(chunk.problems))
                 yield chunk
 
+    origin = os.path.commonpath([item.image.absolute().parent for item in items]) if items else "no files"
+    return cached(_cache_folder(items, task, cache_dir, codes), task, origin, chunks)
+
+
+def is_decoded(items: Sequence[Item], task: Task, cache_dir: Path, codes: Codes) -> bool:
+    return open_entry(_cache_folder(items, task, cache_dir, codes), task) is not None
+
+
+def _cache_folder(items: Sequence[Item], task: Task, cache_dir: Path, codes: Codes) -> Path:
     files = [file for item in items for file in (item.image, item.label) if isinstance(file, Path)]
-    how = [[(item.name, item.label) for item in items], sorted(codes.labels.items()), codes.colors]
-    return cached(cache_dir, task, files, how, chunks)
+    how = [[(item.name, item.label) for item in items], sorted(codes.labels.items()), codes.colors, codes.trusted]
+    return folder_for(cache_dir, task, files, how)

@@ -1,6 +1,5 @@
 """A set of images, and its batches on the device."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,16 +11,9 @@ from torch import Tensor
 from uqrun.data.cache import Entry
 from uqrun.data.parallel import ahead
 from uqrun.files import digest
-from uqrun.task import OOD, Task
+from uqrun.task import OOD
 
 Change = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
-
-
-def batch_size(task: Task, device: torch.device) -> int:
-    """For evaluation: enough pixels to fill a GPU, or few enough to stay near a CPU's caches."""
-    pixels, outputs = math.prod(task.size), len(task.classes) * math.prod(task.shape)
-    budget = 2**21 if device.type == "cuda" else 2**17 if task.segmentation else 2**19
-    return max(1, min(budget // pixels, 32 * budget // outputs))
 
 
 @dataclass(frozen=True)
@@ -70,9 +62,9 @@ class ImageSet:
     def unknown_count(self) -> int:
         return int(self._counts[0])
 
-    def in_batches(self, size: int | None, device: torch.device) -> list[np.ndarray]:
+    def in_batches(self, size: int | None) -> list[np.ndarray]:
         """The positions in order, cut for evaluation."""
-        return np.split(np.arange(len(self)), range(0, len(self), size or batch_size(self.entry.task, device))[1:])
+        return np.split(np.arange(len(self)), range(0, len(self), size or 1)[1:])
 
     def batches(self, order: Sequence[np.ndarray], device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
         """uint8 images and int64 labels for each array of positions in `order`."""

@@ -1,6 +1,7 @@
 """Classification data sets that come as arrays, in torchvision's layout: MNIST, Fashion-MNIST and CIFAR-10."""
 
 import gzip
+import hashlib
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
-from uqrun.data.cache import Chunk, cached, checksum
+from uqrun.data.cache import Chunk, cached, checksum, folder_for
 from uqrun.data.decoding import resized
 from uqrun.data.downloads import Places
 from uqrun.data.image_set import ImageSet
@@ -23,6 +24,24 @@ IDX_CLASSES = {
     "FashionMNIST": ["top", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "ankle boot"],
 }
 CIFAR_CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
+
+# The published checksums of what is downloaded. Those of the IDX files are of their .gz.
+IDX_MD5 = {
+    "MNIST": {
+        "train-images-idx3-ubyte": "f68b3c2dcbeaaa9fbdd348bbdeb94873",
+        "train-labels-idx1-ubyte": "d53e105ee54ea40749a09fcbcd1e9432",
+        "t10k-images-idx3-ubyte": "9fb629c4189551a2d022fa330f9573f3",
+        "t10k-labels-idx1-ubyte": "ec29112dd5afa0611ce80d1b7f02629c",
+    },
+    "FashionMNIST": {
+        "train-images-idx3-ubyte": "8d4fb7e6c68d591d4c3dfef9ec88bf0d",
+        "train-labels-idx1-ubyte": "25c81989df183df01b3e8a0aad5dffbe",
+        "t10k-images-idx3-ubyte": "bef4ecab320f06d8554ea6380940ec79",
+        "t10k-labels-idx1-ubyte": "bb300cfdad3c16e7a12a480ee83cd310",
+    },
+}
+CIFAR_MD5 = "c58f30108f718f92721af3b95e74349a"
+SVHN_MD5 = "eb5a983be6a315427106f1b164d9cef3"
 
 Arrays = tuple[np.ndarray, np.ndarray]
 
@@ -41,7 +60,8 @@ def _cache(name: str, files: list[Path], read: Callable[[], Arrays], task: Task,
             names = [f"{name}/{number:05d}" for number in range(start, start + len(part))]
             yield Chunk(names, fitted, labels[start : start + 4096], list(map(checksum, part)))
 
-    return ImageSet.whole(cached(places.cache_dir, task, files, name, chunks))
+    folder = folder_for(places.cache_dir, task, files, how=name)
+    return ImageSet.whole(cached(folder, task, f"{files[0].absolute().parent} ({name})", chunks))
 
 
 def _add_ood(found: Found, read: Callable[[], ImageSet]) -> Found:
@@ -61,6 +81,14 @@ def _read_idx(path: Path) -> np.ndarray:
         raise Refusal(f"{path} is damaged ({error}). Delete it and run again.") from error
 
 
+def _refuse_the_other_sets_images(file: Path, name: str) -> None:
+    """The two data sets' files have the same names, and servers have mixed them up."""
+    (other,) = IDX_MD5.keys() - {name}
+    md5 = hashlib.md5(file.read_bytes(), usedforsecurity=False).hexdigest()
+    if md5 in IDX_MD5[other].values():
+        raise Refusal(f"{file} is a file of {other}, not of {name}. Delete its folder and run again.")
+
+
 @dataclass(kw_only=True)
 class Idx(Source):
     """MNIST or Fashion-MNIST, with the other one's test images as the OOD set."""
@@ -77,11 +105,12 @@ class Idx(Source):
         def split(name: str, folder: str, url: str, prefix: str) -> ImageSet:
             files = [
                 places.find(f"{folder}/raw/{file}")
-                or places.download(f"{folder}/raw/{file}.gz", f"{url.rstrip('/')}/{file}.gz")
+                or places.download(f"{folder}/raw/{file}.gz", f"{url.rstrip('/')}/{file}.gz", IDX_MD5[folder][file])
                 for file in (f"{prefix}-images-idx3-ubyte", f"{prefix}-labels-idx1-ubyte")
             ]
 
             def arrays() -> Arrays:
+                _refuse_the_other_sets_images(files[0], folder)
                 images, labels = map(_read_idx, files)
                 if len(images) != len(labels) or labels.max() >= len(task.classes):
                     raise Refusal(f"{files[1]} does not hold the labels of {files[0]}. Delete both and run again.")
@@ -107,13 +136,15 @@ class Cifar10(Source):
         return self.describe(CIFAR_CLASSES, segmentation=False)
 
     def read(self, task: Task, places: Places) -> Found:
-        folder = places.unpacked("cifar-10-batches-py", lambda: places.download("cifar-10-python.tar.gz", self.url))
+        folder = places.unpacked(
+            "cifar-10-batches-py", lambda: places.download("cifar-10-python.tar.gz", self.url, CIFAR_MD5)
+        )
 
         def split(name: str) -> ImageSet:
             return _cache(name, sorted(folder.glob("*batch*")), lambda: _read_cifar(folder, name), task, places)
 
         def svhn() -> ImageSet:
-            file = places.download("test_32x32.mat", self.ood_url)
+            file = places.download("test_32x32.mat", self.ood_url, SVHN_MD5)
             return _cache("ood", [file], lambda: _read_svhn(file), task, places)
 
         found = Found({name: split(name) for name in ("train", "test")})

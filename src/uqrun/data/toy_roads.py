@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 from pydantic import PositiveInt
 
-from uqrun.data.cache import Chunk, cached, checksum
+from uqrun.data.cache import Chunk, cached, checksum, folder_for
 from uqrun.data.decoding import resized, resized_map
 from uqrun.data.downloads import Places
 from uqrun.data.image_set import ImageSet
@@ -42,7 +42,8 @@ class ToyRoads(Source):
         for number, name in enumerate(("train", "val", "test", "ood")):
             count, seed = self.images if name == "train" else max(2, self.images // 4), (self.split_seed, number)
             scenes = partial(_scenes, name, count, seed, task)
-            found.sets[name] = ImageSet.whole(cached(places.cache_dir, task, [], (name, count, seed), scenes))
+            folder = folder_for(places.cache_dir, task, [], how=(name, count, seed))
+            found.sets[name] = ImageSet.whole(cached(folder, task, f"toy_roads/{name}", scenes))
         return found
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from uqrun.evaluation.loop import Batch
 from uqrun.prediction import Prediction
-from uqrun.runtime import Runtime
+from uqrun.runtime.device import Runtime
 
 Arrays = dict[str, np.ndarray]
 

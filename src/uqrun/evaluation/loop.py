@@ -14,7 +14,7 @@ from uqrun.errors import Refusal
 from uqrun.metrics.summary import Counted
 from uqrun.metrics.tally import Tally
 from uqrun.prediction import Prediction
-from uqrun.runtime import Runtime
+from uqrun.runtime.device import Runtime
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +33,12 @@ class Evaluator:
     scores: list[str]  # the names of the predictions' scores
     runtime: Runtime
     seed: int
-    batch_size: int | None
+    batch_size: int
 
     def batches(self, name: str, images: ImageSet) -> Iterator[Batch]:
         """This rank's share. Batches and their seeds are fixed first, so the number of ranks changes no result."""
         runtime, told = self.runtime, time.monotonic()
-        order = images.in_batches(self.batch_size, runtime.device)[runtime.rank :: runtime.world]
+        order = images.in_batches(self.batch_size)[runtime.rank :: runtime.world]
         quiet = None if runtime.leader else True
         loaded = tqdm(images.batches(order, runtime.device), f"Scoring {name}", len(order), False, disable=quiet)
         for (pixels, labels), positions in zip(loaded, order):

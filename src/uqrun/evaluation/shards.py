@@ -7,7 +7,7 @@ import numpy as np
 from uqrun.evaluation.loop import Batch
 from uqrun.files import write_arrays
 from uqrun.prediction import Prediction
-from uqrun.runtime import Runtime
+from uqrun.runtime.device import Runtime
 
 
 class Shards:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.utils import vector_to_parameters
 
@@ -45,13 +45,14 @@ class Swag(Method):
     num_estimators: int = 10
     epochs: Annotated[int, Field(ge=2)] = 10
     lr: PositiveFloat = 0.01
+    weight_decay: NonNegativeFloat = 1e-4
     rank: Annotated[int, Field(ge=2)] = 20
     refresh_batches: PositiveInt = 20
 
     def fit(self, trainer: Trainer) -> State:
         network = trainer.network()
         parameters = dict(network.named_parameters())
-        snapshots = trainer.snapshots(Sgd(lr=self.lr), self.epochs)
+        snapshots = trainer.snapshots(Sgd(lr=self.lr, weight_decay=self.weight_decay), self.epochs)
         gaussian = Gaussian(
             (torch.cat([state[name].flatten() for name in parameters]) for state in snapshots), self.rank
         )

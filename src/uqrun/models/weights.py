@@ -9,7 +9,6 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from uqrun import hub
 from uqrun.errors import Refusal
 
 log = logging.getLogger(__name__)
@@ -32,7 +31,9 @@ def read(source: str) -> State:
         parts = source.removeprefix("hf://").split("/", 2)
         if len(parts) < 3:
             raise Refusal(f"weights={source} names no file. Write hf://owner/repo/file.")
-        path = hub.download("/".join(parts[:2]), parts[2], remedy="give its path as weights=FILE")
+        from uqrun.storage import hub  # most runs download nothing
+
+        path = hub.model_file("/".join(parts[:2]), parts[2], remedy="give its path as weights=FILE")
     else:
         path = Path(source).expanduser()
         path = path / "weights.safetensors" if path.is_dir() else path

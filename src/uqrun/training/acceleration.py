@@ -1,81 +1,171 @@
-"""Making the one training step faster: its memory layout, torch.compile, and a CUDA graph."""
+"""Making the training step faster: its memory layout, torch.compile, and a CUDA graph.
 
-import gc
+A speed-up that fails is dropped, and the training goes on as if it had never been tried.
+"""
+
+import logging
 from collections.abc import Callable
-from typing import Any, TypeVar
+from contextlib import suppress
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from uqrun.errors import Refusal
-from uqrun.runtime import Runtime
+from uqrun.runtime.device import Runtime
 from uqrun.task import Task
 
-Step = Callable[[Tensor, Tensor], None]
-F = TypeVar("F", bound=Callable[..., Any])
+log = logging.getLogger(__name__)
 
-# In a prototype on an H100, compiling a U-Net took 40 s and saved 5 ns a pixel, so it paid from 8e9 pixels on.
+Forward = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # a batch's loss, and its weight
+Step = Callable[[Forward, Tensor, Tensor], None]
+
+# In a prototype on an H100, compiling a U-Net took 40 s and saved 5 ns a pixel, so it paid from 8e9
+# pixels on.
 COMPILE_FROM_PIXELS = 3e10
+WARM_UP_STEPS = 3
 
 
 def prefers_channels_last(network: nn.Module, task: Task, device: torch.device) -> bool:
-    """On the CPU it speeds up pooling, but slows the backward pass of a U-Net and of a narrow batch norm."""
-    narrow = any(isinstance(module, nn.BatchNorm2d) and module.num_features % 8 for module in network.modules())
-    return device.type == "cuda" or not (task.segmentation or narrow)
+    """On the CPU it speeds up pooling, but slows a U-Net's backward pass and a narrow batch norm's."""
+    if device.type == "cuda":
+        return True
+    norms = [module for module in network.modules() if isinstance(module, nn.BatchNorm2d)]
+    has_narrow_norm = any(norm.num_features % 8 for norm in norms)
+    return not (task.segmentation or has_narrow_norm)
 
 
 def is_built_in(*parts: object) -> bool:
-    """Only for uqrun's own small networks and losses is it known that a step does nothing but tensor operations."""
+    """Only of uqrun's own networks and losses is it known that they do nothing but tensor work."""
     modules = [type(part).__module__ for part in parts]
-    return all(module.startswith("uqrun.") and module != "uqrun.models.libraries" for module in modules)
+    return all(name.startswith("uqrun.") and name != "uqrun.models.libraries" for name in modules)
 
 
-def plan(setting: str | bool, runtime: Runtime, built_in: bool, pixels: float) -> tuple[bool, bool]:
-    """Whether to compile, and whether to capture a graph. Decided by the job's size, so that runs repeat."""
-    known_gain = runtime.device.type == "cuda" and built_in and runtime.world == 1 and setting not in ("off", False)
-    compiles = setting in ("on", True) or (known_gain and pixels >= COMPILE_FROM_PIXELS)
-    return compiles, known_gain and runtime.precision != "fp16"
+@dataclass(frozen=True)
+class SpeedUps:
+    compile: bool
+    graph: bool
 
 
-def compiled(function: F) -> F:
-    """Where compiling fails, as on a node with no C compiler, torch warns and runs the function as it is."""
-    import torch._dynamo
+def choose(setting: str | bool, runtime: Runtime, built_in: bool, pixels: float) -> SpeedUps:
+    """Decided by the job's size, never by a clock, so that runs repeat."""
+    if setting in ("off", False):
+        return SpeedUps(compile=False, graph=False)
+    sure_to_gain = runtime.on_cuda and built_in and runtime.world == 1
+    return SpeedUps(
+        compile=setting in ("on", True) or (sure_to_gain and pixels >= COMPILE_FROM_PIXELS),
+        graph=sure_to_gain and runtime.precision != "fp16",  # the fp16 scaler decides on the host
+    )
 
-    return torch._dynamo.config.patch(suppress_errors=True)(torch.compile(function))
 
+class CompiledStep:
+    """The step with its forward pass compiled, for as long as that works.
 
-class Graphed:
-    """Replays a whole step as one CUDA graph, since small steps are bound by their launches.
-
-    The warm-up steps are real ones, and a batch of another size runs as it is.
+    Compiling happens late and more than once: in the backward pass, and for each batch size.
     """
 
-    def __init__(self, step: Step, batch_size: int) -> None:
-        self.step, self.batch_size, self.stream = step, batch_size, torch.cuda.Stream()
-        self.graph, self.inputs, self.calls = torch.cuda.CUDAGraph(), list[Tensor](), 0
+    def __init__(self, step: Step, forward: Forward, network: nn.Module, runtime: Runtime) -> None:
+        self._step = step
+        self._plain = forward
+        self._compiled: Forward | None = torch.compile(forward)
+        self._network = network
+        self._runtime = runtime
+        self._proven_sizes: set[int] = set()
 
     def __call__(self, images: Tensor, labels: Tensor) -> None:
-        usual = len(images) == self.batch_size
-        self.calls += usual
-        if usual and self.calls > 3:
-            self.inputs = self.inputs or self._capture(images.clone(), labels.clone())
-            self.inputs[0].copy_(images)
-            self.inputs[1].copy_(labels)
-            self.graph.replay()
-        else:
-            self.stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(self.stream):
-                self.step(images, labels)
-            torch.cuda.current_stream().wait_stream(self.stream)
+        if self._compiled and len(images) not in self._proven_sizes:
+            if self._try(self._compiled, images, labels):
+                self._proven_sizes.add(len(images))
+                return
+            self._compiled = None
+        self._step(self._compiled or self._plain, images, labels)
 
-    def _capture(self, images: Tensor, labels: Tensor) -> list[Tensor]:
-        gc.collect()  # an earlier graph that is collected during a capture breaks it
+    def _try(self, compiled: Forward, images: Tensor, labels: Tensor) -> bool:
+        """A step that fails has changed only the generators and the network's running statistics."""
+        saved = [(buffer, buffer.clone()) for buffer in self._network.buffers()]
         try:
-            # Other threads may be pinning the next batches meanwhile.
-            with torch.cuda.graph(self.graph, stream=self.stream, capture_error_mode="thread_local"):
-                self.step(images, labels)
-        except RuntimeError as error:  # a failed capture leaves the stream and the generator unusable
-            raise Refusal(
-                f"The step could not be captured as a CUDA graph ({error}). Set trainer.compile=off."
-            ) from error
-        return [images, labels]
+            self._step(compiled, images, labels)
+        except Exception as error:  # if the fault is the network's, the plain step shows it too
+            log.warning("Training goes on without compiling, which failed: %s", _summary(error))
+            for buffer, before in saved:
+                buffer.copy_(before)
+            self._runtime.rewind()
+            return False
+        return True
+
+
+class GraphedStep:
+    """Replays a whole step as one CUDA graph, since small steps are bound by their launches.
+
+    A graph keeps a step's memory to itself, so it is released before anything else runs: a batch
+    of another size, or validation. Capturing it again costs about one plain step in each epoch.
+    """
+
+    def __init__(self, step: Callable[[Tensor, Tensor], None], batch_size: int, runtime: Runtime) -> None:
+        self._step = step
+        self._batch_size = batch_size
+        self._runtime = runtime
+        self._stream = torch.cuda.Stream()
+        self._plain_steps = 0
+        self._failed = False
+        self._graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self, images: Tensor, labels: Tensor) -> None:
+        if len(images) != self._batch_size:
+            self.release()
+        elif self._plain_steps < WARM_UP_STEPS:
+            self._plain_steps += 1
+        elif not (self._graph or self._failed):
+            self._capture(images, labels)
+
+        if self._graph:
+            self._images.copy_(images)
+            self._labels.copy_(labels)
+            self._graph.replay()
+        else:
+            self._run_plain(images, labels)
+
+    def release(self) -> None:
+        if self._graph:
+            self._graph.reset()
+            self._graph = None
+            torch.cuda.empty_cache()
+
+    def _run_plain(self, images: Tensor, labels: Tensor) -> None:
+        """On the stream that captures, so that the libraries set themselves up for that one."""
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            self._step(images, labels)
+        torch.cuda.current_stream().wait_stream(self._stream)
+
+    def _capture(self, images: Tensor, labels: Tensor) -> None:
+        self._images = images.clone()
+        self._labels = labels.clone()
+        graph = torch.cuda.CUDAGraph()
+        pool = torch.cuda.graph_pool_handle()
+        try:
+            with (
+                torch.cuda.stream(self._stream),  # a failed capture does not put the stream back
+                # Other threads may be pinning the next batches meanwhile.
+                torch.cuda.graph(graph, pool=pool, stream=self._stream, capture_error_mode="thread_local"),
+            ):
+                self._step(self._images, self._labels)
+            self._graph = graph
+        except Exception as error:
+            log.warning("Training goes on without a CUDA graph, which failed: %s", _summary(error))
+            self._failed = True
+            graph.reset()
+            self._recover(pool)
+
+    def _recover(self, pool: tuple[int, int]) -> None:
+        """A capture that CUDA broke off leaves torch's allocator and generator still capturing."""
+        index = self._runtime.device.index
+        with suppress(RuntimeError):  # this one was ended after all
+            torch._C._cuda_endAllocateToPool(index, pool)
+        generator = torch.cuda.default_generators[index]
+        generator.graphsafe_set_state(generator.clone_state())
+        self._runtime.rewind()
+
+
+def _summary(error: Exception) -> str:
+    first_line, _, _ = str(error).strip().partition("\n")
+    return f"{type(error).__name__}: {first_line}"

@@ -8,24 +8,25 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.utils import parameters_to_vector
 from tqdm import tqdm
 
-from uqrun import signals
 from uqrun.data.source import Data
 from uqrun.errors import Refusal
 from uqrun.geometry import normalise
 from uqrun.losses.base import Loss
 from uqrun.models.weights import State, on_cpu
 from uqrun.prediction import at_label
-from uqrun.runtime import Runtime
+from uqrun.runtime import signals
+from uqrun.runtime.device import Runtime
 from uqrun.training import acceleration
 from uqrun.training.optimizers import Optimizer
+from uqrun.training.parallel import with_averaged_gradients
 from uqrun.training.settings import TrainerSettings
 from uqrun.training.store import Checkpoint
 
@@ -81,9 +82,14 @@ class Training:
 
         pixels = self.recipe.epochs * len(self.data.train) * math.prod(self.data.task.size)
         built_in = acceleration.is_built_in(self.network, self.loss, self.recipe.optimizer)
-        compiled, graphed = acceleration.plan(self.settings.compile, self.runtime, built_in, pixels)
-        self.forward = acceleration.compiled(self._forward) if compiled else self._forward
-        self.step = acceleration.Graphed(self._step, self.settings.batch_size) if graphed else self._step
+        speed_ups = acceleration.choose(self.settings.compile, self.runtime, built_in, pixels)
+        self.parallel_network = with_averaged_gradients(self.network, self.runtime)
+        self.step: Callable[[Tensor, Tensor], None] = partial(self._step, self._forward)
+        if speed_ups.compile:
+            self.step = acceleration.CompiledStep(self._step, self._forward, self.network, self.runtime)
+        self.graphed = None
+        if speed_ups.graph:
+            self.step = self.graphed = acceleration.GraphedStep(self.step, self.settings.batch_size, self.runtime)
 
     def run(self, on_epoch: Callable[[dict[str, float]], None]) -> Progress:
         """Train from the last saved state to the end. A signal saves between two steps and raises `Interrupted`."""
@@ -105,6 +111,8 @@ class Training:
                 self.step(*batch)
                 self.progress.step += 1
                 self._between_steps(epoch_end=False)
+            if self.graphed:
+                self.graphed.release()
             line = self._end_epoch(epoch, self.recipe.optimizer.rate(epoch, (epoch + 0.5) / epochs))
             self._between_steps(epoch_end=True)
             on_epoch(line)
@@ -116,28 +124,20 @@ class Training:
 
     def _forward(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         with self.runtime.autocast():
-            outputs = self.network(normalise(images, self.data.task))
+            outputs = self.parallel_network(normalise(images, self.data.task))
         return self.loss(outputs, labels)
 
-    def _step(self, images: Tensor, labels: Tensor) -> None:
-        self.optimizer.zero_grad()
-        total, weight = self.forward(*self.data.augmentation.augment(images, labels))
+    def _step(self, forward: acceleration.Forward, images: Tensor, labels: Tensor) -> None:
+        self.optimizer.zero_grad()  # a capture that failed may have left some
+        total, weight = forward(*self.data.augmentation.augment(images, labels))
         totals = self.runtime.sum(torch.stack([total.detach(), weight]))
-        self.scaler.scale(total / totals[1].clamp(min=1e-6)).backward()
-        if self.runtime.world > 1:
-            self._sum_gradients()
+        # DDP takes the mean of the ranks' gradients, so each divides by the mean of their weights.
+        mean_weight = totals[1].clamp(min=1e-6) / self.runtime.world
+        self.scaler.scale(total / mean_weight).backward()
         self.scaler.step(self.optimizer)
         self.scaler.update()
+        self.optimizer.zero_grad()  # gradients would keep hold of a graph's memory
         self.totals += totals
-
-    def _sum_gradients(self) -> None:
-        # One all-reduce in a fixed order repeats exactly after a resume, and lets a rank leave parameters unused.
-        for parameter in self.parameters:
-            parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-        grads = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
-        flat = self.runtime.sum(parameters_to_vector(grad.contiguous() for grad in grads))
-        for grad, summed in zip(grads, flat.split([grad.numel() for grad in grads])):
-            grad.copy_(summed.view(grad.shape))
 
     def _between_steps(self, epoch_end: bool) -> None:
         stop = self.runtime.any(bool(signals.received))
@@ -148,7 +148,7 @@ class Training:
             self._tick()
             self.checkpoint.save_state(vars(self.progress) | {"totals": self.totals} | self._states())
         if stop:
-            self.runtime.any(True)  # no rank leaves before the leader has saved
+            self.runtime.barrier()  # no rank leaves before the leader has saved
             log.warning("Saved at step %d. The same command goes on from there", self.progress.step)
             raise signals.Interrupted
 
@@ -176,7 +176,7 @@ class Training:
             self.network.load_state_dict(buffers, strict=False)
         self.network.eval()
         totals = torch.zeros(3, dtype=torch.float64, device=runtime.device)
-        order = val.in_batches(self.settings.eval_batch_size, runtime.device)[runtime.rank :: runtime.world]
+        order = val.in_batches(self.settings.eval_batch_size)[runtime.rank :: runtime.world]
         for images, labels in val.batches(order, runtime.device):
             with runtime.autocast():
                 outputs = self.network(normalise(images, self.data.task))

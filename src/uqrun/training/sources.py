@@ -12,7 +12,7 @@ PACKAGE = Path(__file__).parents[1]
 # How files are decoded and split is covered by the data's fingerprint.
 TRAINING_SIDE = (
     *("data/augment.py", "data/image_set.py", "losses/*.py", "models/*.py", "training/*.py"),
-    *("geometry.py", "prediction.py", "runtime.py"),
+    *("geometry.py", "prediction.py", "runtime/device.py"),
 )
 
 

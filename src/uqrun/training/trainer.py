@@ -1,5 +1,6 @@
 """What a method asks for trained networks. Reuse, resume and fresh training are one look-up by the recipe's key."""
 
+import copy
 import gc
 import logging
 import time
@@ -13,7 +14,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from uqrun import signals
 from uqrun.data.image_set import ImageSet
 from uqrun.data.source import Data
 from uqrun.errors import Refusal
@@ -22,10 +22,12 @@ from uqrun.geometry import normalise
 from uqrun.losses.base import Loss
 from uqrun.models.blueprint import Blueprint, channels_last, probe
 from uqrun.models.weights import State, serialise
-from uqrun.runtime import Runtime
+from uqrun.runtime import signals
+from uqrun.runtime.device import Runtime
 from uqrun.training.acceleration import prefers_channels_last
 from uqrun.training.loop import Recipe, Training
 from uqrun.training.optimizers import Optimizer
+from uqrun.training.parallel import with_synchronised_batch_norm
 from uqrun.training.settings import TrainerSettings
 from uqrun.training.store import Checkpoint
 
@@ -82,7 +84,7 @@ class Trainer:
 
     def inputs(self, images: ImageSet) -> Iterator[tuple[Tensor, Tensor]]:
         """A whole split as the network's inputs, with their labels."""
-        order = images.in_batches(self.settings.eval_batch_size, self.runtime.device)
+        order = images.in_batches(self.settings.eval_batch_size)
         for batch, labels in images.batches(order, self.runtime.device):
             yield normalise(batch, self.data.task), labels
 
@@ -134,14 +136,13 @@ class Trainer:
         runtime, task, started = self.runtime, self.data.task, time.monotonic()
         if min(self.settings.batch_size, len(self.data.train)) < runtime.world:
             raise Refusal(f"trainer.batch_size and the training split need an image for each of {runtime.world} ranks.")
-        if runtime.world > 1 and runtime.device.type == "cuda":
-            from timm.layers import convert_sync_batchnorm  # torch's own would drop the activation inside timm's layers
-
-            network = convert_sync_batchnorm(network).eval()
+        # A copy is trained, so that the caller loads fresh weights into the same network as reused ones.
+        network = with_synchronised_batch_norm(copy.deepcopy(network), runtime)
         if prefers_channels_last(network, task, runtime.device):
             network = channels_last(network, probe(task, runtime.device))
         self.loss.to(runtime.device).weigh(torch.from_numpy(self.data.train.class_counts))
-        progress = Training(network, self.loss, self.data, recipe, self.settings, runtime, checkpoint).run(on_epoch)
+        with runtime.repeatable():
+            progress = Training(network, self.loss, self.data, recipe, self.settings, runtime, checkpoint).run(on_epoch)
         gc.collect()  # the loop and its step refer to each other, and hold a step's device memory
         if runtime.leader:
             progress.files["weights"] = checkpoint.save_weights("weights", progress.best)

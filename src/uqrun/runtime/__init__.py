@@ -1,0 +1,1 @@
+"""Where a run happens: the device, the other ranks, and the signals that stop it."""

@@ -1,0 +1,29 @@
+"""Training one network on several ranks."""
+
+import inspect
+
+from torch import nn
+
+from uqrun.runtime.device import Runtime
+
+
+def with_synchronised_batch_norm(network: nn.Module, runtime: Runtime) -> nn.Module:
+    """Changes the network itself. torch has SyncBatchNorm only for CUDA."""
+    if runtime.world == 1 or not runtime.on_cuda:
+        return network
+    # torch's own conversion would drop the activation inside timm's layers.
+    from timm.layers import convert_sync_batchnorm
+
+    return convert_sync_batchnorm(network).eval()
+
+
+def with_averaged_gradients(network: nn.Module, runtime: Runtime) -> nn.Module:
+    if runtime.world == 1:
+        return network
+    wrapper = nn.parallel.DistributedDataParallel
+    # Buffers are shared once an epoch, before validation. Later torch has a new name for this.
+    renamed = "forward_sync_buffers" in inspect.signature(wrapper).parameters
+    options: dict = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
+    # Looking for unused parameters also keeps DDP from regrouping its buckets after the first step,
+    # which would change the order of its sums, and so the rounding, in a resumed run.
+    return wrapper(network, find_unused_parameters=True, **options)
