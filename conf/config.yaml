@@ -53,4 +53,4 @@ hydra:
       timm: {level: ERROR}
   callbacks:
     sweep:
-      _target_: uqrun.cli.NoteSweep
+      _target_: uqrun.cli.run.SweepWatcher

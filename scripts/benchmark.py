@@ -1,7 +1,7 @@
 """Times uqrun beside TorchUncertainty, on a GPU if there is one, and prints a Markdown table.
 
-Needs the `benchmark` extra. MNIST is read from --data-dir, or downloaded into it, unless --quick is given. The other
-data is generated.
+It needs the `benchmark` extra. MNIST is read from --data-dir, or downloaded into it, unless
+--quick is given. The other data is generated.
 """
 
 import argparse
@@ -10,76 +10,185 @@ import os
 import shutil
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 
-from measuring import installed, timed, uqrun, write_digits, write_scenes
+from measuring import installed, run_uqrun, timed, write_digits, write_scenes
 
-Measures = dict[str, float]
+Measures = dict[str, float]  # steady, cold, warm and memory
+
+SMALL = (256, 512)
+FULL = (1024, 2048)
+PACKAGES = ("uqrun", "torch", "torch-uncertainty", "lightning")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Work:
     title: str
-    job: str
+    job: str  # dec, train or sample
     batch: int
     epochs: int = 0
-    counts: tuple[int, int, int] = (0, 0, 0)  # train, val, test
-    size: tuple[int, int] = (256, 512)
-    files: tuple[int, int] = (256, 512)
+    counts: dict[str, int] = field(default_factory=dict)  # the scenes in each split
+    size: tuple[int, int] = SMALL
+    file_size: tuple[int, int] = SMALL
 
 
-FULL = (1024, 2048)
-DEC = Work("DEC LeNet on MNIST, batch 512", "dec", 512, 3)
-WORKS = {
-    False: [
-        DEC,
-        Work("`small_unet`, 10 images at 256x512, batch 10", "train", 10, 2, (10, 2, 2)),
-        Work("MC dropout, 10 draws, 10 images at 256x512", "sample", 10, 0, (1, 2, 10)),
-    ],
-    True: [
-        DEC,
-        Work("`small_unet`, 400 images at 256x512, batch 10", "train", 10, 3, (400, 54, 112)),
-        Work("The same from 1024x2048 files", "train", 10, 3, (400, 54, 112), files=FULL),
-        Work("MC dropout, 10 draws, 112 images at 256x512", "sample", 10, 0, (1, 54, 112)),
-        Work("The same at 1024x2048, batch 2", "sample", 2, 0, (1, 4, 112), FULL, FULL),
-    ],
-}
+DEC = Work(title="DEC LeNet on MNIST, batch 512", job="dec", batch=512, epochs=3)
+ON_CPU = [
+    DEC,
+    Work(
+        title="`small_unet`, 10 images at 256x512, batch 10",
+        job="train",
+        batch=10,
+        epochs=2,
+        counts={"train": 10, "val": 2, "test": 2},
+    ),
+    Work(
+        title="MC dropout, 10 draws, 10 images at 256x512",
+        job="sample",
+        batch=10,
+        counts={"train": 1, "val": 2, "test": 10},
+    ),
+]
+ON_GPU = [
+    DEC,
+    Work(
+        title="`small_unet`, 400 images at 256x512, batch 10",
+        job="train",
+        batch=10,
+        epochs=3,
+        counts={"train": 400, "val": 54, "test": 112},
+    ),
+    Work(
+        title="The same from 1024x2048 files",
+        job="train",
+        batch=10,
+        epochs=3,
+        counts={"train": 400, "val": 54, "test": 112},
+        file_size=FULL,
+    ),
+    Work(
+        title="MC dropout, 10 draws, 112 images at 256x512",
+        job="sample",
+        batch=10,
+        counts={"train": 1, "val": 54, "test": 112},
+    ),
+    Work(
+        title="The same at 1024x2048, batch 2",
+        job="sample",
+        batch=2,
+        counts={"train": 1, "val": 4, "test": 112},
+        size=FULL,
+        file_size=FULL,
+    ),
+]
 
 
-def ours(work: Work, data: Path, scratch: Path, extra: list[str]) -> Measures:
+def measure_uqrun(work: Work, data: Path, scratch: Path, overrides: list[str]) -> Measures:
     """Two commands: the first decodes the data, and the second finds it in the cache."""
     shutil.rmtree(scratch, ignore_errors=True)
-    command = [f"data_dir={data}", f"cache_dir={scratch}/cache", f"output_dir={scratch}", "figures=false"]
-    command += ["retrain=true", f"trainer.batch_size={work.batch}", f"trainer.eval_batch_size={work.batch}"]
-    command += [f"trainer.epochs={work.epochs}", *extra]
+    command = [
+        f"data_dir={data}",
+        f"cache_dir={scratch}/cache",
+        f"output_dir={scratch}",
+        "figures=false",
+        "retrain=true",
+        f"trainer.batch_size={work.batch}",
+        f"trainer.eval_batch_size={work.batch}",
+        f"trainer.epochs={work.epochs}",
+        *overrides,
+    ]
     if work.job == "dec":
         command += ["experiment=mnist_dec", "shifts=[]", "dataset.ood=false"]
     else:
+        method = "baseline" if work.job == "train" else "mc_dropout"
         command += ["dataset=muad", "dataset.check_counts=false", "dataset.test_sets=[]"]
-        command += [f"dataset.size={list(work.size)}", f"method={'baseline' if work.epochs else 'mc_dropout'}"]
-    cold, _ = uqrun(scratch / "run", *command)
-    warm, metrics = uqrun(scratch / "run", *command)
-    lines = [line for line in (scratch / "run/run.log").read_text().splitlines() if " Epoch " in line]
-    ends = [datetime.strptime(line[:23], "%Y-%m-%d %H:%M:%S,%f").timestamp() for line in lines]
-    steady = (ends[-1] - ends[0]) / (len(ends) - 1) if ends else metrics["timings"]["test_s"]
-    memory = metrics["environment"].get("peak_bytes", 0) / 1e9 or max(cold["memory"], warm["memory"])
-    return {"steady": steady, "cold": cold["seconds"], "warm": warm["seconds"], "memory": memory}
+        command += [f"dataset.size={list(work.size)}", f"method={method}"]
+    cold, _ = run_uqrun(scratch / "run", *command)
+    warm, metrics = run_uqrun(scratch / "run", *command)
+    if work.epochs:
+        steady = seconds_per_later_epoch(scratch / "run/run.log")
+    else:
+        steady = metrics["timings"]["test_s"]
+    on_card = metrics["environment"].get("peak_bytes", 0) / 1e9
+    memory = on_card or max(cold.gigabytes, warm.gigabytes)
+    return {"steady": steady, "cold": cold.seconds, "warm": warm.seconds, "memory": memory}
 
 
-def theirs(work: Work, setup: str, data: Path) -> Measures:
+def seconds_per_later_epoch(log: Path) -> float:
+    ends = []
+    for line in log.read_text().splitlines():
+        stamp, is_epoch, _ = line.partition(" Epoch ")
+        if is_epoch:
+            ends.append(datetime.strptime(stamp, "%Y-%m-%d %H:%M:%S,%f").timestamp())
+    return (ends[-1] - ends[0]) / (len(ends) - 1)
+
+
+def measure_peer(work: Work, setup: str, data: Path) -> Measures:
+    """It has no cache, so its cold and warm commands are one."""
     script = Path(__file__).with_name("benchmark_peer.py")
-    options = "--size", *work.size, "--batch", work.batch, "--epochs", work.epochs
-    measures, output = timed(sys.executable, script, work.job, setup, data, *options)
-    reported = json.loads(next(line for line in output.splitlines() if line.startswith('{"steady"')))
-    return {"cold": measures["seconds"], "warm": measures["seconds"], "memory": measures["memory"]} | reported
+    options = ["--size", *work.size, "--batch", work.batch, "--epochs", work.epochs]
+    timing = timed(sys.executable, script, work.job, setup, data, *options)
+    reported = next(line for line in timing.output.splitlines() if line.startswith('{"steady"'))
+    measures = {"cold": timing.seconds, "warm": timing.seconds, "memory": timing.gigabytes}
+    return measures | json.loads(reported)
 
 
-def medians(runs: list[Measures]) -> Measures:
-    return {name: median(run[name] for run in runs) for name in runs[0]}
+def copy_mnist(data_dir: Path, target: Path, scratch: Path) -> None:
+    """The peer downloads MNIST again unless it finds it unpacked, so it gets a copy of its own."""
+    places = [f"data_dir={data_dir}", f"output_dir={scratch}", f"cache_dir={scratch}"]
+    timed(installed("uqrun"), "dataset=mnist", "dataset.ood=false", "prepare=true", *places)
+    shutil.copytree(data_dir / "MNIST/raw", target)
+    for file in target.glob("*.gz"):
+        timed("gunzip", "--force", file)
+
+
+def measure(work: Work, args: argparse.Namespace, folder: Path) -> dict[str, Measures]:
+    """The medians of the peer's two set-ups and of uqrun."""
+    data = folder / "data"
+    scratch = folder / "scratch"
+    if work.job == "dec" and args.quick:
+        write_digits(data / "MNIST/raw")
+    elif work.job == "dec":
+        copy_mnist(args.data_dir, data / "MNIST/raw", scratch)
+    for split, count in work.counts.items():
+        images = data / "MUAD_small" / split / "leftImg8bit"
+        write_scenes(images, images.with_name("leftLabel"), count, work.file_size, classes=12)
+
+    runs: dict[str, list[Measures]] = {"plain": [], "tuned": [], "uqrun": []}
+    for _ in range(args.repeats):
+        runs["plain"].append(measure_peer(work, "plain", data))
+        runs["tuned"].append(measure_peer(work, "tuned", data))
+        runs["uqrun"].append(measure_uqrun(work, data, scratch, args.overrides))
+    return {side: medians(repeats) for side, repeats in runs.items()}
+
+
+def medians(repeats: list[Measures]) -> Measures:
+    return {name: median(measures[name] for measures in repeats) for name in repeats[0]}
+
+
+def print_lines(title: str, work: Work, sides: dict[str, Measures]) -> None:
+    descriptions = {
+        "steady": "an epoch (s)" if work.epochs else "the test (s)",
+        "cold": "command, cold cache (s)",
+        "warm": "command, warm cache (s)",
+        "memory": "peak memory (GB)",
+    }
+    for name, description in descriptions.items():
+        values = " | ".join(f"{measures[name]:.3g}" for measures in sides.values())
+        ratio = min(sides["plain"][name], sides["tuned"][name]) / sides["uqrun"][name]
+        print(f"| {title} | {description} | {values} | {ratio:.1f} |", flush=True)
+        title = ""
+
+
+def card_name() -> str | None:
+    """Asked in a child, since a child's peak memory counts what its parent held."""
+    code = "import torch; print(torch.cuda.is_available() and torch.cuda.get_device_name())"
+    answer = timed(sys.executable, "-c", code).output.splitlines()[-1]
+    return None if answer == "False" else answer
 
 
 def main() -> None:
@@ -87,45 +196,21 @@ def main() -> None:
     parser.add_argument("--data-dir", type=Path, default=os.environ.get("UQRUN_DATA", "data"))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", choices=["dec", "train", "sample"])
-    parser.add_argument("--quick", action="store_true", help="generated digits, and no 1024x2048 files")
+    parser.add_argument("--quick", action="store_true", help="generated digits, and no large files")
     parser.add_argument("overrides", nargs="*", help="for uqrun's side, such as trainer.compile=on")
     args = parser.parse_args()
-    # Asked in a child, since a child's peak memory counts what its parent held.
-    _, answer = timed(
-        sys.executable, "-c", "import torch; print(torch.cuda.device_count() and torch.cuda.get_device_name())"
-    )
-    card = answer.splitlines()[-1]
-    packages = ", ".join(f"{name} {version(name)}" for name in ("uqrun", "torch", "torch-uncertainty", "lightning"))
-    print(f"{len(os.sched_getaffinity(0))} CPU cores, {'no GPU' if card == '0' else card}; {packages}\n")
-    print("| Work | Measure | Peer, plain | Peer, tuned | uqrun | Ratio |\n| --- | --- | ---: | ---: | ---: | ---: |")
-    for work in (work for work in WORKS[card != "0"] if args.only in (None, work.job)):
-        if args.quick and work.files == FULL:
+
+    card = card_name()
+    versions = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
+    print(f"{len(os.sched_getaffinity(0))} CPU cores, {card or 'no GPU'}; {versions}\n")
+    print("| Work | Measure | Peer, plain | Peer, tuned | uqrun | Ratio |")
+    print("| --- | --- | ---: | ---: | ---: | ---: |")
+    for work in ON_GPU if card else ON_CPU:
+        if args.only not in (None, work.job) or (args.quick and work.file_size == FULL):
             continue
+        title = work.title.replace("MNIST", "generated digits") if args.quick else work.title
         with tempfile.TemporaryDirectory() as folder:
-            data, scratch = Path(folder, "data"), Path(folder, "scratch")
-            if work.job == "dec" and args.quick:
-                write_digits(data / "MNIST/raw")
-            elif work.job == "dec":
-                # The peer downloads all of MNIST again unless it finds it unpacked, so it gets a copy of its own.
-                fetch = "dataset=mnist", "dataset.ood=false", "prepare=true", f"data_dir={args.data_dir}"
-                timed(installed("uqrun"), *fetch, f"output_dir={scratch}", f"cache_dir={scratch}")
-                for file in shutil.copytree(args.data_dir / "MNIST/raw", data / "MNIST/raw").glob("*.gz"):
-                    timed("gunzip", "--force", file)
-            for split, count in zip(("train", "val", "test"), work.counts):
-                parts = (data / "MUAD_small" / split / part for part in ("leftImg8bit", "leftLabel"))
-                write_scenes(*parts, count, work.files, classes=12)
-            rounds = [
-                (theirs(work, "plain", data), theirs(work, "tuned", data), ours(work, data, scratch, args.overrides))
-                for _ in range(args.repeats)
-            ]
-        plain, tuned, own = (medians(list(side)) for side in zip(*rounds))
-        titles = {"steady": "an epoch (s)" if work.epochs else "the test (s)", "cold": "command, cold cache (s)"}
-        titles |= {"warm": "command, warm cache (s)", "memory": "peak memory (GB)"}
-        for name, title in titles.items():
-            figures = " | ".join(f"{side[name]:.3g}" for side in (plain, tuned, own))
-            ratio = min(plain[name], tuned[name]) / own[name]
-            work_title = work.title.replace("MNIST", "generated digits") if args.quick else work.title
-            print(f"| {work_title * (name == 'steady')} | {title} | {figures} | {ratio:.1f} |", flush=True)
+            print_lines(title, work, measure(work, args, Path(folder)))
 
 
 if __name__ == "__main__":

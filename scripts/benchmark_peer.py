@@ -1,4 +1,4 @@
-"""TorchUncertainty's side of benchmark.py: one job, whose steady-state seconds it prints as JSON."""
+"""TorchUncertainty's side of benchmark.py: one job, whose steady seconds it prints as JSON."""
 
 import argparse
 import json
@@ -20,13 +20,16 @@ GPU = torch.cuda.is_available()
 class Scenes(Dataset):
     """Decodes and transforms each image as it is asked for, like the library's own MUAD class."""
 
-    def __init__(self, folder: Path, size: list[int], flip: bool) -> None:
-        self.images, self.masks = (sorted((folder / part).iterdir()) for part in ("leftImg8bit", "leftLabel"))
+    def __init__(self, folder: Path, size: list[int], *, flip: bool) -> None:
+        self.images = sorted((folder / "leftImg8bit").iterdir())
+        self.masks = sorted((folder / "leftLabel").iterdir())
         self.transform = v2.Compose(
             [
                 v2.Resize(size, antialias=True),
-                v2.RandomHorizontalFlip(0.5 * flip),
-                v2.ToDtype({tv_tensors.Image: torch.float32, tv_tensors.Mask: torch.int64}, scale=True),
+                v2.RandomHorizontalFlip(0.5 if flip else 0),
+                v2.ToDtype(
+                    {tv_tensors.Image: torch.float32, tv_tensors.Mask: torch.int64}, scale=True
+                ),
                 v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
             ]
         )
@@ -59,6 +62,62 @@ class Clock(Callback):
         self.test_seconds = now() - self.test_start
 
 
+def worker_count(args: argparse.Namespace) -> int:
+    return min(14 if args.setup == "tuned" else 4, len(os.sched_getaffinity(0)))
+
+
+def prepare(model: torch.nn.Module, args: argparse.Namespace) -> torch.optim.Optimizer:
+    tuned = args.setup == "tuned"
+    if tuned and (GPU or args.job != "train"):  # channels last slows a U-Net's training on the CPU
+        model.to(memory_format=torch.channels_last)
+    model.to("cuda" if GPU else "cpu")
+    return torch.optim.Adam(model.parameters(), 1e-3, fused=tuned or None)
+
+
+def run_dec(trainer: TUTrainer, args: argparse.Namespace) -> None:
+    from torch_uncertainty.datamodules import MNISTDataModule
+    from torch_uncertainty.losses import DECLoss
+    from torch_uncertainty.models.classification import lenet
+    from torch_uncertainty.routines import ClassificationRoutine
+
+    data = MNISTDataModule(
+        args.data, args.batch, val_split=0.1, num_workers=worker_count(args), pin_memory=GPU
+    )
+    model = lenet(in_channels=1, num_classes=10)
+    loss = DECLoss(reg_weight=0.01)
+    routine = ClassificationRoutine(model, 10, loss, optim_recipe=prepare(model, args))
+    trainer.fit(routine, datamodule=data)
+    trainer.test(routine, datamodule=data)
+
+
+def run_segmentation(trainer: TUTrainer, args: argparse.Namespace) -> None:
+    from torch_uncertainty.methods import mc_dropout
+    from torch_uncertainty.models.segmentation import small_unet
+    from torch_uncertainty.routines import SegmentationRoutine
+
+    def loader(split: str) -> DataLoader:
+        tuned = args.setup == "tuned"
+        return DataLoader(
+            Scenes(args.data / "MUAD_small" / split, args.size, flip=split == "train"),
+            args.batch,
+            shuffle=split == "train",
+            num_workers=worker_count(args),
+            persistent_workers=tuned,
+            pin_memory=tuned and GPU,
+        )
+
+    model = small_unet(in_channels=3, num_classes=15, bilinear=True, dropout_rate=0.1)
+    optimizer = prepare(model, args)
+    if args.job == "sample":
+        model = mc_dropout(model, num_estimators=10, on_batch=False, task="segmentation")
+    routine = SegmentationRoutine(model, 15, torch.nn.CrossEntropyLoss(), optim_recipe=optimizer)
+    if args.job == "train":
+        trainer.fit(routine, loader("train"), loader("val"))
+    elif GPU:  # warms the card up, as uqrun's pass over val does
+        trainer.validate(routine, loader("val"))
+    trainer.test(routine, loader("test"))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=["dec", "train", "sample"])
@@ -68,52 +127,30 @@ def main() -> None:
     parser.add_argument("--batch", type=int, required=True)
     parser.add_argument("--epochs", type=int, required=True)
     args = parser.parse_args()
-    tuned, cores = args.setup == "tuned", len(os.sched_getaffinity(0))
-    workers = min(14, cores) if tuned else min(4, cores)
+
+    tuned = args.setup == "tuned"
     torch.backends.cudnn.benchmark = tuned
-    clock, precision = Clock(), "bf16-mixed" if tuned and GPU else "32-true"
-    quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False, "num_sanity_val_steps": 0}
-    trainer = TUTrainer(devices=1, max_epochs=args.epochs, precision=precision, callbacks=[clock], **quiet)
-
-    def prepared(model: torch.nn.Module) -> torch.optim.Optimizer:
-        if tuned and (GPU or args.job != "train"):  # channels last slows a U-Net's training on the CPU
-            model.to(memory_format=torch.channels_last)
-        return torch.optim.Adam(model.to("cuda" if GPU else "cpu").parameters(), 1e-3, fused=tuned or None)
-
+    clock = Clock()
+    trainer = TUTrainer(
+        devices=1,
+        max_epochs=args.epochs,
+        precision="bf16-mixed" if tuned and GPU else "32-true",
+        callbacks=[clock],
+        logger=False,
+        enable_progress_bar=False,
+        enable_checkpointing=False,
+        num_sanity_val_steps=0,
+    )
     if args.job == "dec":
-        from torch_uncertainty.datamodules import MNISTDataModule
-        from torch_uncertainty.losses import DECLoss
-        from torch_uncertainty.models.classification import lenet
-        from torch_uncertainty.routines import ClassificationRoutine
-
-        data = MNISTDataModule(args.data, args.batch, val_split=0.1, num_workers=workers, pin_memory=GPU)
-        model = lenet(in_channels=1, num_classes=10)
-        routine = ClassificationRoutine(model, 10, DECLoss(reg_weight=0.01), optim_recipe=prepared(model))
-        trainer.fit(routine, datamodule=data)
-        trainer.test(routine, datamodule=data)
+        run_dec(trainer, args)
     else:
-        from torch_uncertainty.methods import mc_dropout
-        from torch_uncertainty.models.segmentation import small_unet
-        from torch_uncertainty.routines import SegmentationRoutine
+        run_segmentation(trainer, args)
 
-        def loader(split: str) -> DataLoader:
-            scenes = Scenes(args.data / "MUAD_small" / split, args.size, flip=split == "train")
-            options = {"num_workers": workers, "persistent_workers": tuned, "pin_memory": tuned and GPU}
-            return DataLoader(scenes, args.batch, shuffle=split == "train", **options)
-
-        model = small_unet(in_channels=3, num_classes=15, bilinear=True, dropout_rate=0.1)
-        optimizer = prepared(model)
-        if args.job == "sample":
-            model = mc_dropout(model, num_estimators=10, on_batch=False, task="segmentation")
-        routine = SegmentationRoutine(model, 15, torch.nn.CrossEntropyLoss(), optim_recipe=optimizer)
-        if args.job == "train":
-            trainer.fit(routine, loader("train"), loader("val"))
-        elif GPU:  # warms the card up, as uqrun's pass over val does
-            trainer.validate(routine, loader("val"))
-        trainer.test(routine, loader("test"))
     ends = clock.epoch_ends
-    steady = (ends[-1] - ends[0]) / (len(ends) - 1) if ends else clock.test_seconds
-    print(json.dumps({"steady": steady, **({"memory": torch.cuda.max_memory_allocated() / 1e9} if GPU else {})}))
+    measures = {"steady": (ends[-1] - ends[0]) / (len(ends) - 1) if ends else clock.test_seconds}
+    if GPU:
+        measures["memory"] = torch.cuda.max_memory_allocated() / 1e9
+    print(json.dumps(measures))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""Times each feature through its command, on generated data of odd sizes, and prints a Markdown table.
+"""Times each feature through its command, on generated data of odd sizes, as a Markdown table.
 
-MNIST is read from $UQRUN_DATA or ./data, or downloaded there.
+MNIST is read from $UQRUN_DATA or ./data, or downloaded there. Arguments choose among the parts:
+features, scaling and report.
 """
 
 import json
@@ -9,68 +10,90 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measuring import installed, timed, uqrun, write_scenes
+from measuring import Timing, installed, run_uqrun, timed, write_scenes
 
 METHODS = ("baseline", "mc_dropout", "mcbn", "dec", "ensemble", "swag", "laplace", "tta")
 SHIFTS = ("rotate", "noise", "blur", "brightness", "contrast", "fog", "pixelate", "jpeg")
+FITTED = ("calibration=temperature", "calibration=vector", "conformal=threshold", "conformal=aps")
 
 
-def show(title: str, measures: dict[str, float], metrics: dict | None = None) -> None:
-    after = f"{metrics['timings']['evaluate_s']:.1f}" if metrics else ""
-    print(f"| {title} | {measures['seconds']:.1f} | {after} | {measures['memory']:.2f} |", flush=True)
+def show(title: str, timing: Timing, metrics: dict | None = None) -> None:
+    scoring = f"{metrics['timings']['evaluate_s']:.1f}" if metrics else ""
+    print(f"| {title} | {timing.seconds:.1f} | {scoring} | {timing.gigabytes:.2f} |", flush=True)
+
+
+def run_in(root: Path, *overrides: str) -> tuple[Timing, dict]:
+    places = [f"cache_dir={root}/cache", f"output_dir={root}"]
+    return run_uqrun(root / "run", *places, "figures=false", *overrides)
 
 
 def features(root: Path) -> None:
     def run(title: str, *overrides: str) -> None:
-        show(title, *uqrun(root / "run", f"cache_dir={root}/cache", f"output_dir={root}", "figures=false", *overrides))
+        show(title, *run_in(root, *overrides))
 
-    for name in "uqrun", "uqrun-predict", "uqrun-report":
-        show(f"`{name} --help`", timed(installed(name), "--help")[0])
-    mnist = "dataset=mnist", "dataset.ood=false", "trainer.epochs=0", "method=baseline"
-    for load in "first", "second":
-        run(f"MNIST, {load} load", *mnist, "prepare=true")
+    for name in ("uqrun", "uqrun-predict", "uqrun-report"):
+        show(f"`{name} --help`", timed(installed(name), "--help"))
+    mnist = ["dataset=mnist", "dataset.ood=false", "trainer.epochs=0", "method=baseline"]
+    run("MNIST, first load", *mnist, "prepare=true")
+    run("MNIST, second load", *mnist, "prepare=true")
     run("MNIST, baseline", *mnist)
     run("MNIST, all 40 shifted sets", *mnist, f"shifts=[{','.join(SHIFTS)}]")
 
-    write_scenes(root / "odd/images", root / "odd/masks", 100, (97, 131), 150)
-    odd = "dataset=mask_folder", f"dataset.root={root}/odd", "dataset.classes=150", "trainer.epochs=0"
-    small = *odd, "model.width=16"
+    images = root / "odd/images"
+    write_scenes(images, root / "odd/masks", count=100, size=(97, 131), classes=150)
+    masks = ["dataset=mask_folder", f"dataset.root={root}/odd", "dataset.classes=150"]
+    masks += ["trainer.epochs=0"]
+    narrow = [*masks, "model.width=16"]
     for method in METHODS:
-        brief = ["method.epochs=2"] * (method == "swag")
-        run(f"Masks, `{method}`", *small, f"method={method}", *brief)
-    run("Masks, MC dropout, 100 draws", *small, "num_estimators=100")
-    run("Masks, MC dropout on `smp`", *odd, "model=smp", "model.pretrained=false")
-    for option in "calibration=temperature", "calibration=vector", "conformal=threshold", "conformal=aps":
-        run(f"Masks, baseline, `{option}`", *small, "method=baseline", option)
-    run("Masks, baseline, with figures", *small, "method=baseline", "figures=true")
-    for flags in [], ["--no-pictures"]:
-        predict = installed("uqrun-predict"), root / "run", root / "odd/images", "--out", root / "predicted", *flags
-        show(f"`{' '.join(['uqrun-predict', *flags])}`, 100 masks", timed(*predict)[0])
+        brief = ["method.epochs=2"] if method == "swag" else []
+        run(f"Masks, `{method}`", *narrow, f"method={method}", *brief)
+    run("Masks, MC dropout, 100 draws", *narrow, "num_estimators=100")
+    run("Masks, MC dropout on `smp`", *masks, "model=smp", "model.pretrained=false")
+    for option in FITTED:
+        run(f"Masks, baseline, `{option}`", *narrow, "method=baseline", option)
+    run("Masks, baseline, with plots", *narrow, "method=baseline", "figures=true")
+
+    predict = [installed("uqrun-predict"), root / "run", images, "--out"]
+    show("`uqrun-predict`, 100 masks", timed(*predict, root / "pictures"))
+    show(
+        "`uqrun-predict --no-pictures`, 100 masks", timed(*predict, root / "bare", "--no-pictures")
+    )
 
 
 def scaling(root: Path) -> None:
-    for count in 400, 4000:
-        write_scenes(root / f"{count}/images", root / f"{count}/masks", count, (256, 384), 5)
-        command = ["dataset=mask_folder", f"dataset.root={root}/{count}", "dataset.classes=5", "dataset.crop=[32,32]"]
-        command += ["model.width=2", "method=baseline", "trainer.epochs=1", "figures=false"]
-        title = f"{count:,} images ({count * 256 * 384 * 5 / 1e9:.1f} GB decoded), first load, an epoch, the test"
-        show(title, *uqrun(root / "run", *command, f"cache_dir={root}/cache", f"output_dir={root}"))
+    height, width = 256, 384
+    for count in (400, 4000):
+        data = root / str(count)
+        write_scenes(data / "images", data / "masks", count, (height, width), classes=5)
+        command = ["dataset=mask_folder", f"dataset.root={data}", "dataset.classes=5"]
+        command += ["dataset.crop=[32,32]", "model.width=2", "method=baseline", "trainer.epochs=1"]
+        gigabytes = count * height * width * 5 / 1e9
+        title = f"{count:,} images ({gigabytes:.1f} GB decoded), first load, an epoch, the test"
+        show(title, *run_in(root, *command))
 
 
 def report(root: Path) -> None:
-    uqrun(root / "run", "trainer.epochs=1", f"cache_dir={root}/cache", f"output_dir={root}", "figures=false")
-    metrics = json.loads((root / "run/metrics.json").read_text())
+    """Copies of one run that pass for 5 methods, 5 seeds and 20 learning rates."""
+    _, metrics = run_in(root, "trainer.epochs=1")
+    without_weights = shutil.ignore_patterns("*.safetensors")
     for number in range(500):
-        folder = shutil.copytree(root / "run", root / f"many/{number}", ignore=shutil.ignore_patterns("*.safetensors"))
-        metrics["choices"]["method"], metrics["config"]["seed"] = METHODS[number % 5], number // 5 % 5
+        folder = shutil.copytree(root / "run", root / f"many/{number}", ignore=without_weights)
+        metrics["choices"]["method"] = METHODS[number % 5]
+        metrics["config"]["seed"] = number // 5 % 5
         metrics["config"]["optimizer"]["lr"] = number // 25
         (folder / "metrics.json").write_text(json.dumps(metrics))
-    show("`uqrun-report`, 500 runs", timed(installed("uqrun-report"), root / "many", "--out", root / "report")[0])
+    timing = timed(installed("uqrun-report"), root / "many", "--out", root / "report")
+    show("`uqrun-report`, 500 runs", timing)
+
+
+def main() -> None:
+    parts = {"features": features, "scaling": scaling, "report": report}
+    print("| Work | Command (s) | Fitting and scoring (s) | Peak memory (GB) |")
+    print("| --- | ---: | ---: | ---: |")
+    for name in sys.argv[1:] or parts:
+        with tempfile.TemporaryDirectory() as folder:
+            parts[name](Path(folder))
 
 
 if __name__ == "__main__":
-    print("| Work | Command (s) | Fitting and scoring (s) | Peak memory (GB) |\n| --- | ---: | ---: | ---: |")
-    for part in features, scaling, report:
-        if not sys.argv[1:] or part.__name__ in sys.argv[1:]:
-            with tempfile.TemporaryDirectory() as folder:
-                part(Path(folder))
+    main()

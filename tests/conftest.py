@@ -1,12 +1,18 @@
+"""Every test runs in an empty folder, with data and caches of its own."""
+
 import inspect
 import os
 
 import on_gpu
 import pytest
-from helpers import refused, write_idx
+from commands import ROOT, refused
+from generated import write_idx
+
+pytest_plugins = ["server"]
 
 # Ordinary tests compare with results on the CPU, so only those marked for a GPU get to see one.
 CARDS = os.environ.get("CUDA_VISIBLE_DEVICES")
+
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
@@ -33,11 +39,13 @@ def surroundings(tmp_path_factory):
     root = tmp_path_factory.mktemp("surroundings")
     write_idx(root / "data")
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("SLURM_") and name != "SLURM_CONF"]:
+        for name in [
+            name for name in os.environ if name.startswith("SLURM_") and name != "SLURM_CONF"
+        ]:
             patch.delenv(name)
         patch.setenv("UQRUN_DATA", str(root / "data"))
         patch.setenv("XDG_CACHE_HOME", str(root / "cache"))
-        patch.setenv("PYTHONPATH", os.path.dirname(__file__))
+        patch.setenv("PYTHONPATH", str(ROOT / "tests/support"))
         yield root
 
 

@@ -5,9 +5,20 @@ import shlex
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, call, write_image_folder, write_mask_folder
+from commands import ROOT, call
+from generated import write_image_folder, write_mask_folder
 
-PAGES = ["configuration", "datasets", "methods", "own-data", "own-model", "new-method", "predicting", "report"]
+PAGES = [
+    "configuration",
+    "datasets",
+    "methods",
+    "own-data",
+    "own-model",
+    "new-method",
+    "predicting",
+    "report",
+]
+
 BLOCK = re.compile(r"(?:`(\S+)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
 
 
@@ -16,7 +27,9 @@ def test_the_examples_run(page, monkeypatch, capsys):
     monkeypatch.syspath_prepend(Path.cwd())
     write_image_folder(Path("photos"))
     write_mask_folder(Path("scenes"))
-    for file, language, text in BLOCK.findall((ROOT / f"docs/{page}.md").read_text(encoding="utf-8")):
+    for file, language, text in BLOCK.findall(
+        (ROOT / f"docs/{page}.md").read_text(encoding="utf-8")
+    ):
         if file:
             Path(file).parent.mkdir(parents=True, exist_ok=True)
             Path(file).write_text(text)
@@ -33,9 +46,14 @@ def test_the_examples_run(page, monkeypatch, capsys):
 
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        for file, anchor in re.findall(
+            r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")
+        ):
             target = page.parent / file if file else page
             assert target.exists(), (page.name, file)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-                assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (page.name, anchor)
+                assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (
+                    page.name,
+                    anchor,
+                )

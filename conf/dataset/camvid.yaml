@@ -4,7 +4,7 @@ defaults:
   - override /model: small_unet
 
 dataset:
-  _target_: uqrun.data.scenes.CamVid
+  _target_: uqrun.data.readers.camvid.CamVid
   check_counts: true
   size: [360, 480]
   flip: true

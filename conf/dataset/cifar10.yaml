@@ -4,7 +4,7 @@ defaults:
   - override /model: cnn
 
 dataset:
-  _target_: uqrun.data.packed.Cifar10
+  _target_: uqrun.data.readers.cifar10.Cifar10
   url: https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz
   ood: true
   ood_url: http://ufldl.stanford.edu/housenumbers/test_32x32.mat

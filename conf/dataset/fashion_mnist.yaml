@@ -4,7 +4,7 @@ defaults:
   - override /model: cnn
 
 dataset:
-  _target_: uqrun.data.packed.Idx
+  _target_: uqrun.data.readers.idx.Idx
   folder: FashionMNIST
   url: http://fashion-mnist.s3-website.eu-central-1.amazonaws.com
   ood: true

@@ -4,7 +4,7 @@ defaults:
   - override /model: cnn
 
 dataset:
-  _target_: uqrun.data.folders.ImageFolder
+  _target_: uqrun.data.readers.image_folder.ImageFolder
   root: ???
   classes: null
   ignore: []

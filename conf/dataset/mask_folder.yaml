@@ -4,7 +4,7 @@ defaults:
   - override /model: small_unet
 
 dataset:
-  _target_: uqrun.data.folders.MaskFolder
+  _target_: uqrun.data.readers.mask_folder.MaskFolder
   root: ???
   classes: ???
   ignore: [255]

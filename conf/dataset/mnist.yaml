@@ -5,7 +5,7 @@ defaults:
   - override /optimizer: adamw
 
 dataset:
-  _target_: uqrun.data.packed.Idx
+  _target_: uqrun.data.readers.idx.Idx
   folder: MNIST
   url: https://ossci-datasets.s3.amazonaws.com/mnist
   ood: true

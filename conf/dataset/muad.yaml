@@ -4,7 +4,7 @@ defaults:
   - override /model: small_unet
 
 dataset:
-  _target_: uqrun.data.muad.Muad
+  _target_: uqrun.data.readers.muad.Muad
   full: false
   test_sets: [ood]
   check_counts: true

@@ -4,7 +4,7 @@ defaults:
   - override /model: small_unet
 
 dataset:
-  _target_: uqrun.data.muad.Muad
+  _target_: uqrun.data.readers.muad.Muad
   full: true
   test_sets: [ood, test_id_low_adv, test_id_high_adv, test_ood_low_adv, test_ood_high_adv]
   check_counts: true

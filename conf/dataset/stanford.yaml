@@ -4,7 +4,7 @@ defaults:
   - override /model: small_unet
 
 dataset:
-  _target_: uqrun.data.scenes.Stanford
+  _target_: uqrun.data.readers.stanford.Stanford
   url: http://dags.stanford.edu/data/iccv09Data.tar.gz
   check_counts: true
   size: [240, 320]

@@ -4,7 +4,7 @@ defaults:
   - override /model: small_unet
 
 dataset:
-  _target_: uqrun.data.toy_roads.ToyRoads
+  _target_: uqrun.data.readers.toy_roads.ToyRoads
   images: 256
   size: [48, 96]
   flip: true

@@ -1,1 +1,1 @@
-_target_: uqrun.methods.base.Baseline
+_target_: uqrun.methods.baseline.Baseline

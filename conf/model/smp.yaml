@@ -1,4 +1,4 @@
-_target_: uqrun.models.libraries.Smp
+_target_: uqrun.models.from_smp.Smp
 architecture: unet
 encoder: ${oc.select:suggested.smp.encoder,tu-resnet18}
 pretrained: true

@@ -1,4 +1,4 @@
-_target_: uqrun.models.libraries.timm_classifier
+_target_: uqrun.models.from_timm.timm_classifier
 name: resnet18
 pretrained: true
 dropout: 0.2

@@ -1,3 +1,3 @@
-from uqrun.cli import main
+from uqrun.cli.run import main
 
 main()

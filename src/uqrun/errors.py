@@ -1,16 +1,40 @@
-"""The error that users are meant to read."""
+"""The error that users are meant to read, and phrases for it."""
 
 import difflib
 from collections.abc import Iterable
 
+MOST_NAMES_OFFERED = 40
+
 
 class Refusal(Exception):
-    """A problem that the user can put right. Its message names the cause and is shown without a traceback."""
+    """A problem that the user can put right. It names the cause, and is shown with no traceback."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest of the known names, or else lists them."""
     names = sorted(known)
-    if near := difflib.get_close_matches(word, names, n=1):
-        return f"Did you mean {near[0]}?"
-    return f"Choose from: {', '.join(names[:40])}." if names else "There are none to choose from."
+    if not names:
+        return "There are none to choose from."
+    if nearest := difflib.get_close_matches(word, names, n=1):
+        return f"Did you mean {nearest[0]}?"
+    return f"Choose from: {', '.join(names[:MOST_NAMES_OFFERED])}."
+
+
+def listed(heading: str, lines: Iterable[str]) -> str:
+    return "\n  ".join([heading, *lines])
+
+
+def damaged(path: object, cause: object) -> Refusal:
+    """For a file that uqrun can fetch or make again."""
+    return Refusal(f"{path} is damaged ({cause}). Delete it and run again.")
+
+
+def first_line(error: BaseException) -> str:
+    """Libraries' messages run on, with advice that is not meant for uqrun's users."""
+    line, _, _ = str(error).strip().partition("\n")
+    return line
+
+
+def first_sentence(error: BaseException) -> str:
+    sentence, _, _ = first_line(error).partition(". ")
+    return sentence

@@ -1,55 +1,74 @@
 """Conformal sets, by conformal risk control with the image as the unit (Angelopoulos et al., 2022).
 
-An image's loss is the share of its known rows whose set misses the label. With one row to an image this is split
-conformal prediction, and the threshold is the score of rank ceil((n + 1)(1 - alpha)).
+An image's loss is the share of its known labels that their sets miss. With one label to an image
+this is split conformal prediction, and the threshold is the score of rank ceil((n + 1)(1 - alpha)).
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from torch import Tensor
 
-from uqrun.prediction import at_label
+from uqrun.core.prediction import along_classes, at_label
+from uqrun.core.task import is_known
 
-Weighted = tuple[Tensor, Tensor]  # distinct scores in rising order, and how many images' worth of rows have each
+LOW_BITS = 0xFFF  # the last 12 of a float32's 24 significant bits
+
+
+class WeightedScores(NamedTuple):
+    scores: Tensor  # distinct, and in rising order
+    weights: Tensor  # how many images' worth of labels have each
 
 
 @dataclass
 class Conformal:
-    alpha: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    alpha: Annotated[float, Field(gt=0, lt=1)]
 
     def __post_init__(self) -> None:
         self.threshold = torch.tensor(torch.inf)
 
     def scores(self, log_probs: Tensor) -> Tensor:
-        """[B, C, *S], never negative. A class is in the set if its score is at most the threshold."""
+        """[B, C, *S], never negative. A set has the classes up to the threshold."""
         raise NotImplementedError
 
-    def observe(self, log_probs: Tensor, labels: Tensor) -> Weighted:
-        scores, known = at_label(self.scores(log_probs), labels).abs(), (labels >= 0).reshape(len(labels), -1)
+    def observe(self, log_probs: Tensor, labels: Tensor) -> WeightedScores:
+        """The scores of a batch's true classes."""
+        scores = at_label(self.scores(log_probs), labels).abs()  # which turns -0 into 0
         if labels.ndim > 1:
-            # Rounding up to 12 significant bits bounds the number of distinct scores, and can only add coverage.
-            scores = ((scores.view(torch.int32) + 0xFFF) & ~0xFFF).view(torch.float32)
-        weights = known.double() / known.sum(1, keepdim=True)
-        return merge([(scores.reshape(known.shape)[known], weights[known])])
+            scores = _rounded_up(scores)
+        scores = scores.reshape(len(labels), -1)
+        known = is_known(labels).reshape(len(labels), -1)
+        weights = known.double() / known.sum(dim=1, keepdim=True)
+        return merge([WeightedScores(scores[known], weights[known])])
 
-    def fit(self, observed: Weighted) -> None:
-        scores, weights = observed
-        images = weights.sum().round()
-        rank = torch.searchsorted(weights.cumsum(0), (images + 1) * (1 - self.alpha) - 1e-7)
-        self.threshold = scores[rank] if rank < len(scores) else torch.tensor(torch.inf)
+    def fit(self, observed: WeightedScores) -> None:
+        images = observed.weights.sum().round()
+        needed = (images + 1) * (1 - self.alpha) - 1e-7  # so that rounding does not add a rank
+        rank = torch.searchsorted(observed.weights.cumsum(dim=0), needed)
+        if rank < len(observed.scores):
+            self.threshold = observed.scores[rank]
+        else:
+            self.threshold = torch.tensor(torch.inf)
 
     def sets(self, log_probs: Tensor) -> Tensor:
         return self.scores(log_probs) <= float(self.threshold)
 
 
-def merge(parts: Iterable[Weighted]) -> Weighted:
-    scores, weights = (torch.cat(column) for column in zip(*parts))
-    distinct, where = scores.unique(return_inverse=True)
-    return distinct.cpu(), weights.new_zeros(len(distinct)).index_add_(0, where, weights).cpu()
+def merge(parts: Sequence[WeightedScores]) -> WeightedScores:
+    scores = torch.cat([part.scores for part in parts])
+    weights = torch.cat([part.weights for part in parts])
+    distinct, indices = scores.unique(return_inverse=True)
+    totals = weights.new_zeros(len(distinct)).index_add_(0, indices, weights)
+    return WeightedScores(distinct.cpu(), totals.cpu())
+
+
+def _rounded_up(scores: Tensor) -> Tensor:
+    """This bounds the number of distinct scores among pixels, and can only add coverage."""
+    bits = scores.view(torch.int32)
+    return ((bits + LOW_BITS) & ~LOW_BITS).view(torch.float32)
 
 
 @dataclass
@@ -64,14 +83,16 @@ class Threshold(Conformal):
 class Aps(Conformal):
     """Randomised APS (Romano et al., 2020).
 
-    With a `penalty` on each class past the `free` likeliest, it is RAPS (Angelopoulos et al., 2021).
+    A `penalty` on each class past the `free` likeliest makes it RAPS (Angelopoulos et al., 2021).
     """
 
     penalty: NonNegativeFloat = 0
-    free: NonNegativeInt = 1
+    free: NonNegativeInt = 0
 
     def scores(self, log_probs: Tensor) -> Tensor:
-        probs, order = log_probs.exp().sort(dim=1, descending=True, stable=True)
-        ranks = torch.arange(1, probs.shape[1] + 1, device=probs.device).view(-1, *[1] * (probs.ndim - 2))
-        ordered = probs.cumsum(1) - torch.rand_like(probs[:, :1]) * probs
-        return torch.empty_like(probs).scatter_(1, order, ordered + self.penalty * (ranks - self.free).clamp(min=0))
+        probs, classes = log_probs.exp().sort(dim=1, descending=True, stable=True)
+        uniform = torch.rand_like(probs[:, :1])
+        mass = probs.cumsum(dim=1) - uniform * probs
+        ranks = torch.arange(1, probs.shape[1] + 1, device=probs.device)
+        penalties = self.penalty * (along_classes(ranks, like=probs) - self.free).clamp(min=0)
+        return torch.empty_like(probs).scatter_(1, classes, mass + penalties)

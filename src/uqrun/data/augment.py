@@ -8,31 +8,46 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 
-from uqrun.geometry import affine, warp
+from uqrun.core.geometry import affine, warp
 
 Size = tuple[PositiveInt, PositiveInt]
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Augmentation:
-    crop: Size | None = None
-    flip: bool = False
-    shift: NonNegativeInt = 0  # pixels
-    rotate: Annotated[float, Field(ge=0, le=180)] = 0  # degrees
-    zoom: Annotated[float, Field(ge=0, lt=1)] = 0  # the side shown is 1 ± zoom times the image's
-    zoom_probability: Annotated[float, Field(ge=0, le=1)] = 1
+    crop: Size | None
+    flip: bool
+    shift: NonNegativeInt  # pixels
+    rotate: Annotated[float, Field(ge=0, le=180)]  # degrees
+    zoom: Annotated[float, Field(ge=0, lt=1)]  # the side shown is 1 ± zoom times the image's
+    zoom_probability: Annotated[float, Field(ge=0, le=1)]
 
-    def augment(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         if not (self.crop or self.flip or self.shift or self.rotate or self.zoom):
             return images, labels
-        size = self.crop or images.shape[-2:]
-        turn, zoom, zoomed, mirror, *moves = torch.rand(6, len(images), device=images.device)
-        scale = 1 + (2 * zoom - 1) * self.zoom * (zoomed < self.zoom_probability)
-        offsets = []
-        for move, length, shown in zip(moves, images.shape[-2:], size):
-            # Whole steps from the edge of the free room, so that crops and shifts copy pixels without blurring them.
-            room = (length - shown * scale).clamp(min=0).floor() + 2 * self.shift
-            offsets.append((move * (room + 1)).floor() - room / 2)
-        sign = 1 - 2 * (mirror < 0.5 * self.flip).float()
-        matrix = affine((2 * turn - 1) * math.radians(self.rotate), scale, sign, offsets[1], offsets[0])
-        return warp(images, labels, matrix, size)
+        height, width = images.shape[-2:]
+        shown_height, shown_width = self.crop or (height, width)
+        uniform = torch.rand(6, len(images), device=images.device)
+        for_angle, for_zoom, whether_to_zoom, whether_to_flip, for_y, for_x = uniform
+
+        zoomed = whether_to_zoom < self.zoom_probability
+        flipped = whether_to_flip < (0.5 if self.flip else 0)
+        scale = 1 + _either_way(for_zoom) * self.zoom * zoomed
+        matrix = affine(
+            angle=_either_way(for_angle) * math.radians(self.rotate),
+            scale=scale,
+            mirror=1 - 2 * flipped.float(),
+            dx=self._offset(for_x, spare=width - shown_width * scale),
+            dy=self._offset(for_y, spare=height - shown_height * scale),
+        )
+        return warp(images, labels, matrix, (shown_height, shown_width))
+
+    def _offset(self, uniform: Tensor, spare: Tensor) -> Tensor:
+        """In whole steps from the edge of the room, so that crops and shifts blur no pixel."""
+        room = spare.clamp(min=0).floor() + 2 * self.shift
+        return (uniform * (room + 1)).floor() - room / 2
+
+
+def _either_way(uniform: Tensor) -> Tensor:
+    """From -1 to 1."""
+    return 2 * uniform - 1

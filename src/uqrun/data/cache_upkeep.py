@@ -9,10 +9,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from uqrun.data import cache
+from uqrun.data import cache, cache_entry
 
 KEPT_FOR = timedelta(days=30)
-ENTRY_NAME = re.compile(r"[0-9a-f]{16}(\.partial)?")
+ENTRY_NAME = re.compile(r"\.?[0-9a-f]{16}(\.partial)?")
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,8 @@ def prune(cache_dir: Path) -> list[Stored]:
         if not entry.is_stale:
             continue
         # A job that holds the lock is decoding these images again.
-        with suppress(Timeout), FileLock(entry.folder.with_suffix(".lock"), timeout=0):
+        key = entry.folder.name.removesuffix(".partial").removeprefix(".")
+        with suppress(Timeout), FileLock(cache.lock_of(cache_dir / key), timeout=0):
             if _describe(entry.folder).is_stale:
                 shutil.rmtree(entry.folder)
                 removed.append(entry)
@@ -52,11 +53,13 @@ def prune(cache_dir: Path) -> list[Stored]:
 def _is_entry(folder: Path) -> bool:
     if not ENTRY_NAME.fullmatch(folder.name) or not folder.is_dir() or folder.is_symlink():
         return False
-    return all(file.name in cache.FILES or file.suffix == ".partial" for file in folder.iterdir())
+    return all(
+        file.name in cache_entry.FILES or file.suffix == ".partial" for file in folder.iterdir()
+    )
 
 
 def _describe(folder: Path) -> Stored:
-    about = folder / cache.ABOUT
+    about = folder / cache_entry.ABOUT
     description = about.read_text(encoding="utf-8") if about.exists() else "not recorded"
     return Stored(
         folder=folder,

@@ -1,93 +1,130 @@
 """A set of images, and its batches on the device."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from uqrun.data.cache import Entry
-from uqrun.data.parallel import ahead
-from uqrun.files import digest
-from uqrun.task import OOD
+from uqrun.core.task import OOD, Task, is_known
+from uqrun.data.cache_entry import CacheEntry, bytes_per_image
+from uqrun.data.prefetch import prefetched
+from uqrun.data.shifts import Shift
+from uqrun.storage.files import digest
 
-Change = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+# How large a set may be to stay on the device. On the CPU the file cache is nearly as good.
+RESIDENT_BYTES_ON_CPU = 2**26
+RESIDENT_BYTES_ON_GPU = 2**32
+RESIDENT_SHARE_OF_FREE_MEMORY = 1 / 8
+
+Pair = tuple[Tensor, Tensor]  # images and their labels
 
 
 @dataclass(frozen=True)
 class ImageSet:
-    """Some rows of a cache entry. A shifted set has a `change` of (images, labels, positions), and its `tag`."""
+    """Some images of a cache entry. A position counts within the set, an index within the entry."""
 
-    entry: Entry
-    rows: np.ndarray
-    change: Change | None = None
-    tag: str = ""
-    _resident: dict[torch.device, list[Tensor]] = field(default_factory=dict)
+    entry: CacheEntry
+    indices: np.ndarray
+    shift: Shift | None = None
+    _resident: dict[torch.device, Pair] = field(default_factory=dict)
 
     @classmethod
-    def whole(cls, entry: Entry) -> "ImageSet":
-        return cls(entry, np.arange(len(entry.names)))
+    def whole(cls, entry: CacheEntry) -> "ImageSet":
+        return cls(entry, np.arange(len(entry)))
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.indices)
 
-    def subset(self, positions: np.ndarray) -> "ImageSet":
-        return replace(self, rows=self.rows[np.sort(positions)], _resident={})
+    def subset(self, chosen: np.ndarray) -> "ImageSet":
+        """`chosen` is a mask over the positions."""
+        return ImageSet(self.entry, self.indices[chosen], self.shift)
+
+    def shifted(self, shift: Shift) -> "ImageSet":
+        """It shares this set's copy on the device."""
+        return replace(self, shift=shift)
+
+    @property
+    def task(self) -> Task:
+        return self.entry.task
 
     @cached_property
     def names(self) -> np.ndarray:
-        return self.entry.names[self.rows]
+        return self.entry.names[self.indices]
 
     @property
     def identities(self) -> np.ndarray:
-        return self.entry.identities[self.rows]
+        return self.entry.identities[self.indices]
 
     @cached_property
     def fingerprint(self) -> str:
         """Depends on the pixels and the labels, and not on where the files are."""
-        return digest(self.entry.contents[self.rows].tobytes(), self.tag)
+        contents = self.entry.contents[self.indices]
+        return digest(contents.tobytes(), self.shift.set_name if self.shift else "")
 
     @cached_property
-    def _counts(self) -> np.ndarray:
-        _, labels, rows = self.entry.tally[:, np.isin(self.entry.tally[0], self.rows)]
-        return np.bincount(labels - OOD, rows, len(self.entry.task.classes) - OOD)
-
-    @property
     def class_counts(self) -> np.ndarray:
-        return self._counts[-OOD:]
+        """How many images or pixels each class has."""
+        counts = self.entry.label_counts
+        chosen = np.isin(counts.image, self.indices) & is_known(counts.label)
+        classes = len(self.task.classes)
+        return np.bincount(counts.label[chosen], weights=counts.count[chosen], minlength=classes)
 
-    @property
+    @cached_property
     def unknown_count(self) -> int:
-        return int(self._counts[0])
+        counts = self.entry.label_counts
+        chosen = np.isin(counts.image, self.indices) & (counts.label == OOD)
+        return int(counts.count[chosen].sum())
 
-    def in_batches(self, size: int | None) -> list[np.ndarray]:
-        """The positions in order, cut for evaluation."""
-        return np.split(np.arange(len(self)), range(0, len(self), size or 1)[1:])
+    def in_order(self, batch_size: int) -> list[np.ndarray]:
+        """All the positions, cut into batches."""
+        positions = np.arange(len(self))
+        return [positions[start : start + batch_size] for start in positions[::batch_size]]
 
-    def batches(self, order: Sequence[np.ndarray], device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
-        """uint8 images and int64 labels for each array of positions in `order`."""
+    def batches(self, order: Sequence[np.ndarray], device: torch.device) -> Iterator[Pair]:
+        """uint8 images and int64 labels, for each array of positions in `order`."""
         if not order:
             return
-        indices = torch.from_numpy(np.concatenate(order)).to(device).split([len(positions) for positions in order])
+        # One copy to the device serves all the batches.
+        all_positions = torch.from_numpy(np.concatenate(order)).to(device)
+        order_on_device = all_positions.split([len(positions) for positions in order])
         if self._fits(device):
-            if device not in self._resident:
-                self._resident[device] = [tensor.to(device) for tensor in self._read(np.arange(len(self)))]
-            stream = ([tensor.index_select(0, index) for tensor in self._resident[device]] for index in indices)
+            pairs = self._select(order_on_device, device)
         else:
-            stream = (
-                [tensor.to(device, non_blocking=True) for tensor in batch]
-                for batch in ahead(lambda positions: self._read(positions, pin=device.type == "cuda"), order, 2)
-            )
-        for (images, labels), index in zip(stream, indices):
-            yield self.change(images, labels.long(), index) if self.change else (images, labels.long())
+            pairs = self._stream(order, device)
+        for (images, labels), positions in zip(pairs, order_on_device):
+            if self.shift:
+                yield self.shift(images, labels.long(), positions)
+            else:
+                yield images, labels.long()
 
-    def _read(self, positions: np.ndarray, pin: bool = False) -> list[Tensor]:
-        tensors = [torch.from_numpy(self.entry.read(name, self.rows[positions])) for name in ("images", "labels")]
-        return [tensor.pin_memory() for tensor in tensors] if pin else tensors
+    def _select(self, order: Sequence[Tensor], device: torch.device) -> Iterator[Pair]:
+        if device not in self._resident:
+            images, labels = self._read(np.arange(len(self)), pin=False)
+            self._resident[device] = images.to(device), labels.to(device)
+        images, labels = self._resident[device]
+        for positions in order:
+            yield images.index_select(0, positions), labels.index_select(0, positions)
+
+    def _stream(self, order: Sequence[np.ndarray], device: torch.device) -> Iterator[Pair]:
+        read = partial(self._read, pin=device.type == "cuda")
+        for images, labels in prefetched(read, order, threads=2):
+            yield images.to(device, non_blocking=True), labels.to(device, non_blocking=True)
+
+    def _read(self, positions: np.ndarray, *, pin: bool) -> Pair:
+        images = torch.from_numpy(self.entry.images(self.indices[positions]))
+        labels = torch.from_numpy(self.entry.labels(self.indices[positions]))
+        if pin:
+            return images.pin_memory(), labels.pin_memory()
+        return images, labels
 
     def _fits(self, device: torch.device) -> bool:
-        # On the CPU the system's file cache serves nearly as well, so only small sets are held.
-        room = min(torch.cuda.mem_get_info(device)[0] // 8, 2**32) if device.type == "cuda" else 2**26
-        return device in self._resident or sum(self.entry.sizes.values()) * len(self) <= room * len(self.entry.names)
+        if device in self._resident:
+            return True
+        room: float = RESIDENT_BYTES_ON_CPU
+        if device.type == "cuda":
+            free, _ = torch.cuda.mem_get_info(device)
+            room = min(free * RESIDENT_SHARE_OF_FREE_MEMORY, RESIDENT_BYTES_ON_GPU)
+        return len(self) * bytes_per_image(self.task) <= room

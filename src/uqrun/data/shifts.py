@@ -1,10 +1,12 @@
-"""Distribution shifts at severities 1 to 5, after Hendrycks and Dietterich (2019) but with uqrun's own strengths."""
+"""Distribution shifts, after Hendrycks and Dietterich (2019) but with uqrun's own strengths.
+
+A corruption takes float images from 0 to 255, a severity from 1 to 5, and the images' positions.
+"""
 
 import io
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -12,33 +14,27 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from uqrun.data.image_set import ImageSet
-from uqrun.geometry import affine, warp
+from uqrun.core.geometry import affine, warp
+from uqrun.core.roles import Role
 
-
-def _uniform(positions: Tensor, shape: Sequence[int]) -> Tensor:
-    """Noise in (0, 1) that is a hash of image and pixel, so it is the same for any seed, batch size and device."""
-    x = torch.arange(math.prod(shape), device=positions.device) + _mix(positions + 1)[:, None]
-    return (((_mix(x) >> 9) + 0.5) / 2**23).view(-1, *shape)
-
-
-def _mix(x: Tensor) -> Tensor:
-    for _ in range(2):
-        x = (x & 0xFFFFFFFF ^ x >> 16) * 0x45D9F3B & 0xFFFFFFFF
-    return x ^ x >> 16
+JPEG_QUALITIES = {1: 25, 2: 18, 3: 12, 4: 8, 5: 4}
+FOG_GREY = 220
 
 
 def _noise(images: Tensor, severity: int, positions: Tensor) -> Tensor:
-    normal = math.sqrt(2) * torch.erfinv(2 * _uniform(positions, images.shape[1:]) - 1)
+    uniform = _hashed_uniform(positions, images.shape[1:])
+    normal = math.sqrt(2) * torch.erfinv(2 * uniform - 1)
     return images + 255 * 0.08 * severity * normal
 
 
 def _blur(images: Tensor, severity: int, _positions: Tensor) -> Tensor:
-    from torchvision.transforms.v2.functional import gaussian_blur
+    from torchvision.transforms.v2.functional import gaussian_blur  # slow to import
 
-    side = min(images.shape[-2:])
-    sigma = severity * max(0.5, side / 200)
-    return gaussian_blur(images, [2 * min(math.ceil(3 * sigma), side - 1) + 1] * 2, [sigma, sigma])
+    shorter_side = min(images.shape[-2:])
+    sigma = severity * max(0.5, shorter_side / 200)
+    radius = min(math.ceil(3 * sigma), shorter_side - 1)
+    side = 2 * radius + 1
+    return gaussian_blur(images, kernel_size=[side, side], sigma=[sigma, sigma])
 
 
 def _brightness(images: Tensor, severity: int, _positions: Tensor) -> Tensor:
@@ -46,28 +42,35 @@ def _brightness(images: Tensor, severity: int, _positions: Tensor) -> Tensor:
 
 
 def _contrast(images: Tensor, severity: int, _positions: Tensor) -> Tensor:
-    return torch.lerp(images.mean((2, 3), keepdim=True), images, 0.6**severity)
+    mean = images.mean(dim=(2, 3), keepdim=True)
+    return torch.lerp(mean, images, 0.6**severity)
 
 
 def _fog(images: Tensor, severity: int, positions: Tensor) -> Tensor:
-    patches = F.interpolate(_uniform(positions, (1, 4, 4)), images.shape[-2:], mode="bilinear", align_corners=True)
-    return images + (220 - images) * 0.18 * severity * (0.5 + 0.5 * patches)
+    coarse = _hashed_uniform(positions, (1, 4, 4))
+    patches = F.interpolate(coarse, images.shape[-2:], mode="bilinear", align_corners=True)
+    return images + (FOG_GREY - images) * 0.18 * severity * (0.5 + 0.5 * patches)
 
 
 def _pixelate(images: Tensor, severity: int, _positions: Tensor) -> Tensor:
     size = images.shape[-2:]
-    coarse = F.interpolate(images, [max(1, round(length / (1 + 0.6 * severity))) for length in size], mode="area")
+    block = 1 + 0.6 * severity
+    coarse_size = [max(1, round(length / block)) for length in size]
+    coarse = F.interpolate(images, coarse_size, mode="area")
     return F.interpolate(coarse, size, mode="nearest-exact")
 
 
 def _jpeg(images: Tensor, severity: int, _positions: Tensor) -> Tensor:
-    def recoded(image: np.ndarray) -> np.ndarray:  # the codec runs on the CPU
-        picture, file = Image.fromarray(image if image.shape[2] == 3 else image[..., 0]), io.BytesIO()
-        picture.save(file, "JPEG", quality=(25, 18, 12, 8, 4)[severity - 1])
+    def recoded(pixels: np.ndarray) -> np.ndarray:
+        is_grey = pixels.shape[2] == 1
+        picture = Image.fromarray(pixels[..., 0] if is_grey else pixels)
+        file = io.BytesIO()
+        picture.save(file, "JPEG", quality=JPEG_QUALITIES[severity])
         return np.atleast_3d(np.asarray(Image.open(file)))
 
-    originals = images.byte().movedim(1, -1).cpu().numpy()
-    return torch.from_numpy(np.array([recoded(image) for image in originals])).movedim(-1, 1).to(images)
+    originals = images.byte().movedim(1, -1).cpu().numpy()  # the codec runs on the CPU
+    copies = np.array([recoded(pixels) for pixels in originals])
+    return torch.from_numpy(copies).movedim(-1, 1).to(images)
 
 
 CORRUPTIONS: dict[str, Callable[[Tensor, int, Tensor], Tensor]] = {
@@ -82,17 +85,48 @@ CORRUPTIONS: dict[str, Callable[[Tensor, int, Tensor], Tensor]] = {
 SHIFTS = ("rotate", *CORRUPTIONS)
 
 
-def shift(name: str, severity: int, images: Tensor, labels: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
-    """uint8 images and their labels after the shift. `rotate` turns anticlockwise by 22.5 degrees a step."""
-    if name == "rotate":
-        one = torch.ones(len(images), device=images.device)
-        matrix = affine(one * math.radians(22.5 * severity), one, one, 0 * one, 0 * one)
-        images, labels = warp(images, labels, matrix, images.shape[-2:])
-    else:
-        images = CORRUPTIONS[name](images.float(), severity, positions)
-    return images.round().clamp(0, 255).byte(), labels
+@dataclass(frozen=True)
+class Shift:
+    name: str
+    severity: int
+
+    @property
+    def set_name(self) -> str:
+        return f"{self.name}_{self.severity}"
+
+    @property
+    def role(self) -> Role:
+        return Role("shifted", self.name, self.severity)
+
+    def __call__(self, images: Tensor, labels: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
+        """uint8 images and their labels, after the shift."""
+        if self.role.is_rotated:
+            images, labels = _rotate(images, labels, degrees=self.role.strength)
+        else:
+            images = CORRUPTIONS[self.name](images.float(), self.severity, positions)
+        return images.round().clamp(0, 255).byte(), labels
 
 
-def shifted_sets(test: ImageSet, names: Sequence[str], severities: Sequence[int]) -> dict[str, ImageSet]:
-    changes = {f"{name}_{severity}": partial(shift, name, severity) for name in names for severity in severities}
-    return {tag: replace(test, change=change, tag=tag) for tag, change in changes.items()}
+def _rotate(images: Tensor, labels: Tensor, degrees: float) -> tuple[Tensor, Tensor]:
+    """Anticlockwise."""
+    ones = torch.ones(len(images), device=images.device)
+    zeros = torch.zeros_like(ones)
+    matrix = affine(angle=ones * math.radians(degrees), scale=ones, mirror=ones, dx=zeros, dy=zeros)
+    return warp(images, labels, matrix, images.shape[-2:])
+
+
+def _hashed_uniform(positions: Tensor, shape: Sequence[int]) -> Tensor:
+    """Noise in (0, 1), hashed from image and pixel: the same for any seed, batch and device."""
+    image_keys = _hash32(positions + 1).unsqueeze(1)
+    pixels = torch.arange(math.prod(shape), device=positions.device)
+    top_23_bits = _hash32(image_keys + pixels) >> 9  # as many as a float32 holds exactly
+    return ((top_23_bits + 0.5) / 2**23).view(-1, *shape)
+
+
+def _hash32(x: Tensor) -> Tensor:
+    """An integer hash of the xorshift-multiply kind."""
+    low_32_bits = 0xFFFFFFFF
+    for _ in range(2):
+        x = (x & low_32_bits) ^ (x >> 16)
+        x = (x * 0x45D9F3B) & low_32_bits
+    return x ^ (x >> 16)

@@ -1,1 +1,1 @@
-"""The one evaluation loop, and what is fitted and kept along it."""
+"""The one loop that predicts batch by batch, and the sinks that take what it gives."""

@@ -1,49 +1,66 @@
-"""The few images that pictures show. The fixed ones are the same for every method."""
+"""The sink that keeps the few images which pictures show."""
 
 import math
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from uqrun.evaluation.loop import Batch
-from uqrun.prediction import Prediction
+from uqrun.core.prediction import Prediction
+from uqrun.evaluation.loop import Batch, Sink
+from uqrun.metrics.base import SetInfo
 from uqrun.runtime.device import Runtime
 
-Arrays = dict[str, np.ndarray]
+Arrays = dict[str, np.ndarray]  # each has a first axis over images
 
 
-class Examples:
-    """Evenly spaced images and, for classification, the most and the least certain ones."""
+class Examples(Sink):
+    """Evenly spaced images, alike for all methods, and a classifier's most and least certain."""
 
-    def __init__(self, images: int, segmentation: bool) -> None:
-        self.extremes = 0 if segmentation else 8
-        self.fixed = np.unique(np.linspace(0, images - 1, 3 if segmentation else 6).astype(int))
-        self.parts: list[Arrays] = []
+    def __init__(self, info: SetInfo, runtime: Runtime) -> None:
+        segmentation = info.task.segmentation
+        fixed_count = 3 if segmentation else 6
+        longest_side = 512 if segmentation else 128
+        self._extreme_count = 0 if segmentation else 8
+        self._fixed = np.linspace(0, info.images - 1, fixed_count).astype(int)
+        self._stride = math.ceil(max(info.task.size) / longest_side)
+        self._scores = [score.name for score in info.scores if score.reports_mean]
+        self._runtime = runtime
+        self._kept: list[Arrays] = []
 
-    def add(self, batch: Batch, prediction: Prediction) -> None:
-        scores = prediction.scores
-        if not len(chosen := self._choose(batch.positions.cpu().numpy(), scores["entropy"])):
+    def update(self, batch: Batch, prediction: Prediction) -> None:
+        positions = batch.start + np.arange(len(batch.images))
+        entropy = prediction.entropy.cpu().numpy() if self._extreme_count else None
+        chosen = self._choose(positions, entropy)
+        if not len(chosen):
             return
-        values = {"positions": batch.positions, "images": batch.images, "labels": batch.labels.short()}
-        values |= {"predicted": prediction.labels.short(), "confidence": prediction.confidence}
-        values |= {name: scores[name] for name in ("entropy", "mutual_information", "vacuity") if name in scores}
-        step = math.ceil(max(batch.images.shape[-2:]) / (128 if self.extremes else 512))
-        thinned = {name: value[..., ::step, ::step] if value.ndim > 1 else value for name, value in values.items()}
-        self.parts = [self._merged([*self.parts, {name: v[chosen].cpu().numpy() for name, v in thinned.items()}])]
+        tensors = {
+            "images": batch.images,
+            "labels": batch.labels.short(),
+            "predicted": prediction.labels.short(),
+            "confidence": prediction.confidence,
+            **{name: prediction.scores[name] for name in self._scores},
+        }
+        arrays = {"positions": positions[chosen]}
+        for name, tensor in tensors.items():
+            if tensor.ndim > 1:
+                tensor = tensor[..., :: self._stride, :: self._stride]
+            arrays[name] = tensor[chosen].cpu().numpy()
+        self._kept = [self._merge([*self._kept, arrays])]
 
-    def result(self, runtime: Runtime) -> Arrays:
-        merged = self._merged([part for rank in runtime.gather(self.parts) for part in rank])
-        return merged | {"fixed": np.isin(merged["positions"], self.fixed)}
+    def finish(self) -> None:
+        self.arrays = self._merge(self._runtime.gather_lists(self._kept))
+        self.arrays["fixed"] = np.isin(self.arrays["positions"], self._fixed)
 
-    def _choose(self, positions: np.ndarray, entropy: Tensor) -> np.ndarray:
-        chosen = np.isin(positions, self.fixed)
-        if self.extremes:
-            order = entropy.argsort(stable=True).cpu().numpy()
-            chosen[order[: self.extremes]] = chosen[order[-self.extremes :]] = True
-        return np.flatnonzero(chosen)[np.argsort(positions[chosen])]
+    def _choose(self, positions: np.ndarray, entropy: np.ndarray | None) -> np.ndarray:
+        """Indices into `positions`, in the order of the set."""
+        chosen = np.isin(positions, self._fixed)
+        if self._extreme_count and entropy is not None:
+            by_entropy = entropy.argsort(kind="stable")
+            chosen[by_entropy[: self._extreme_count]] = True
+            chosen[by_entropy[-self._extreme_count :]] = True
+        indices = np.flatnonzero(chosen)
+        return indices[positions[indices].argsort()]
 
-    def _merged(self, parts: list[Arrays]) -> Arrays:
+    def _merge(self, parts: list[Arrays]) -> Arrays:
         joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        chosen = self._choose(joined["positions"], torch.from_numpy(joined["entropy"]))
+        chosen = self._choose(joined["positions"], joined["entropy"])
         return {name: values[chosen] for name, values in joined.items()}

@@ -1,66 +1,100 @@
-"""The evaluation loop. It takes a function from images to predictions, never a network."""
+"""The loop behind validation, testing and `uqrun-predict`. It takes a function, never a network."""
 
 import logging
+import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Protocol, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
+from uqrun.core.prediction import Prediction
 from uqrun.data.image_set import ImageSet
-from uqrun.errors import Refusal
-from uqrun.metrics.summary import Counted
-from uqrun.metrics.tally import Tally
-from uqrun.prediction import Prediction
 from uqrun.runtime.device import Runtime
 
 log = logging.getLogger(__name__)
 
+Predict = Callable[[Tensor], Prediction]  # from uint8 images at the working size
+SECONDS_BETWEEN_LOG_LINES = 60
+
+
+class HasImages(Protocol):
+    @property
+    def start(self) -> int: ...
+    @property
+    def images(self) -> Tensor: ...
+
+
+B = TypeVar("B", bound=HasImages)
+
 
 @dataclass(frozen=True)
 class Batch:
-    positions: Tensor
+    """Consecutive images of a set, from the position `start` on."""
+
+    start: int
     images: Tensor
     labels: Tensor
-    prediction: Prediction
+
+    @property
+    def positions(self) -> slice:
+        return slice(self.start, self.start + len(self.images))
+
+
+class Sink:
+    """Takes a set's predictions as they come. Each rank has its own, and sees its own share."""
+
+    def update(self, batch: Batch, prediction: Prediction) -> None:
+        raise NotImplementedError
+
+    def sit_out(self) -> None:
+        """Called in place of `update` on a rank that has no batch in the others' last round."""
+
+    def finish(self) -> None:
+        """Called on every rank after the last batch. Here the ranks join their parts."""
 
 
 @dataclass(frozen=True)
 class Evaluator:
-    predict: Callable[[Tensor], Prediction]
-    scores: list[str]  # the names of the predictions' scores
     runtime: Runtime
-    seed: int
+    seed: int | str
     batch_size: int
 
-    def batches(self, name: str, images: ImageSet) -> Iterator[Batch]:
-        """This rank's share. Batches and their seeds are fixed first, so the number of ranks changes no result."""
-        runtime, told = self.runtime, time.monotonic()
-        order = images.in_batches(self.batch_size)[runtime.rank :: runtime.world]
-        quiet = None if runtime.leader else True
-        loaded = tqdm(images.batches(order, runtime.device), f"Scoring {name}", len(order), False, disable=quiet)
-        for (pixels, labels), positions in zip(loaded, order):
-            runtime.seed(self.seed, name, int(positions[0]))
-            start, count = int(positions[0]), len(positions)
-            yield Batch(torch.arange(start, start + count, device=runtime.device), pixels, labels, self.predict(pixels))
-            if loaded.disable and time.monotonic() - told > 60:
-                log.info("Scoring %s: %d of %d images", name, start + count, len(images))
-                told = time.monotonic()
+    def predictions(
+        self, name: str, batches: Iterable[B], predict: Predict
+    ) -> Iterator[tuple[B, Prediction]]:
+        """Each batch is seeded by its place in the set, so the number of ranks changes nothing."""
+        for batch in batches:
+            self.runtime.seed(self.seed, name, batch.start)
+            with torch.no_grad():
+                prediction = predict(batch.images)
+            yield batch, prediction
 
-    def tally(
-        self, images: ImageSet, detect: bool = False, conformal: bool = False, entropy_threshold: float | None = None
-    ) -> Tally:
-        task = images.entry.task
-        threshold = entropy_threshold if task.segmentation else None
-        return Tally(len(task.classes), len(images), self.scores, detect, conformal, threshold).to(self.runtime.device)
+    def feed(self, name: str, images: ImageSet, predict: Predict, sinks: Sequence[Sink]) -> None:
+        """One pass over a set, which serves all the sinks."""
+        all_batches = images.in_order(self.batch_size)
+        own_batches = self.runtime.own_share(all_batches)
+        for batch, prediction in self.predictions(
+            name, self._load(name, images, own_batches), predict
+        ):
+            for sink in sinks:
+                sink.update(batch, prediction)
+        rounds = math.ceil(len(all_batches) / self.runtime.world)
+        if len(own_batches) < rounds:
+            for sink in sinks:
+                sink.sit_out()
+        for sink in sinks:
+            sink.finish()
 
-
-def close(tally: Tally, name: str, images: ImageSet) -> Counted:
-    sums = tally.sums()
-    if not sums["block.losses"].isfinite().all():
-        raise Refusal(
-            f"The network's outputs on {name} are not finite. Check its weights, or use trainer.precision=fp32."
-        )
-    return Counted(sums, len(images), images.fingerprint)
+    def _load(self, name: str, images: ImageSet, order: list[np.ndarray]) -> Iterator[Batch]:
+        loaded = images.batches(order, self.runtime.device)
+        bar = self.runtime.progress_bar(loaded, f"Scoring {name}", total=len(order))
+        logged_at = time.monotonic()
+        for (pixels, labels), positions in zip(bar, order):
+            yield Batch(int(positions[0]), pixels, labels)
+            if bar.disable and time.monotonic() - logged_at > SECONDS_BETWEEN_LOG_LINES:
+                log.info("Scoring %s: %d of %d images", name, positions[-1] + 1, len(images))
+                logged_at = time.monotonic()

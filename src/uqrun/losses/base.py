@@ -5,11 +5,14 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from uqrun.core.prediction import along_classes
+from uqrun.core.task import is_known
+
 ClassWeights = Literal["none", "enet"]
 
 
 class Loss(nn.Module):
-    """A subclass gives `rows`. If its outputs are not logits, it also gives `log_probs` and `scores`."""
+    """A subclass gives `rows`, and also `log_probs` and `scores` if outputs are not logits."""
 
     weights: Tensor
     epoch: Tensor
@@ -23,30 +26,33 @@ class Loss(nn.Module):
         self.register_buffer("epoch", torch.zeros(()))
         self.register_buffer("weights", torch.ones(()))
 
-    def weigh(self, counts: Tensor) -> None:
-        """Set the class weights from the training split's counts: ENet's are 1 / ln(1.02 + share)."""
+    def set_class_weights(self, counts: Tensor) -> None:
+        """From the counts in `train`. ENet's (Paszke et al., 2016) are 1 / ln(1.02 + share)."""
         if self.class_weights == "enet":
-            self.weights = (1 / torch.log(1.02 + counts / counts.sum())).to(self.weights)
+            shares = counts / counts.sum()
+            self.weights = (1 / torch.log(1.02 + shares)).to(self.weights)
 
     def forward(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """The weighted sum over rows, and the sum of the weights. Rows with no known class weigh nothing."""
-        classes = labels.clamp(min=0)
-        weights = (labels >= 0) * (self.weights[classes] if self.weights.ndim else self.weights)
-        return (self.rows(outputs.float(), labels) * weights).sum(), weights.sum()
+        """The weighted sum of the losses over the known labels, and the sum of the weights."""
+        by_class = self.weights.ndim > 0
+        class_weights = self.weights[labels.clamp(min=0)] if by_class else self.weights
+        weights = is_known(labels) * class_weights
+        losses = self.rows(outputs.float(), labels)
+        return (losses * weights).sum(), weights.sum()
 
     def rows(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """Each row's loss [B, *S], from outputs [B, C, *S]. It must be finite for negative labels too."""
+        """Each image's or pixel's loss [B, *S]. It must be finite for negative labels too."""
         raise NotImplementedError
 
     def log_probs(self, outputs: Tensor) -> Tensor:
-        return outputs.log_softmax(1)
+        return outputs.log_softmax(dim=1)
 
     def scores(self, outputs: Tensor) -> dict[str, Tensor]:
         """The uncertainty scores that a single pass gives beyond its probabilities."""
-        return {"energy": -outputs.logsumexp(1), "max_logit": -outputs.amax(1)}
+        return {"energy": -outputs.logsumexp(dim=1), "max_logit": -outputs.amax(dim=1)}
 
 
 def one_hot(labels: Tensor, like: Tensor) -> Tensor:
-    """[B, C, *S], all zero in rows with no known class."""
-    classes = torch.arange(like.shape[1], device=like.device).view(-1, *[1] * (labels.ndim - 1))
-    return (labels.unsqueeze(1) == classes).to(like.dtype)
+    """[B, C, *S], all zero where the label is not a class."""
+    classes = torch.arange(like.shape[1], device=like.device)
+    return (labels.unsqueeze(1) == along_classes(classes, like)).to(like.dtype)

@@ -1,1 +1,1 @@
-"""Uncertainty methods, one to a file."""
+"""Uncertainty methods, one to a file. A new one is a subclass of `base.Method`."""

@@ -1,4 +1,4 @@
-"""MC dropout (Gal and Ghahramani, 2016), with masks that are stratified over the draws by default."""
+"""MC dropout (Gal and Ghahramani, 2016), by default with masks stratified over the draws."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,86 +9,117 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from uqrun.core.task import Task
 from uqrun.errors import Refusal
 from uqrun.losses.base import Loss
 from uqrun.methods.base import Method
-from uqrun.methods.tracing import for_inference, probe_for, split
+from uqrun.models.builder import example_input_for
+from uqrun.models.fx import for_inference, split_where
 from uqrun.models.weights import State
-from uqrun.task import Task
 
 DROPOUTS = {F.dropout, F.dropout1d, F.dropout2d, F.dropout3d}
 
 
-class Masks(TorchFunctionMode):
-    """Takes over each dropout call from number `first` on, be it a module or a function, and counts them all.
-
-    The network stays in evaluation mode. Stratified, a unit is dropped in floor(pT + u) of the T draws, for a uniform
-    u: each draw is an ordinary dropout mask, but their errors cancel.
-    """
-
-    def __init__(self, first: float = torch.inf, draws: int = 1, stratified: bool = False) -> None:
-        super().__init__()
-        self.first, self.left, self.stratified = first, draws, stratified
-        self.calls = 0
-        self.quotas: dict[int, Tensor] = {}  # by call, since one module may run several times in a pass
-
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if func not in DROPOUTS or not isinstance(args[0], Tensor) or not 0 < kwargs["p"] < 1:
-            return func(*args, **kwargs)
-        x, rate = args[0], kwargs["p"]
-        self.calls += 1
-        if self.calls <= self.first:
-            return x
-        shape = x.shape if func is F.dropout else (*x.shape[:2], *[1] * (x.ndim - 2))
-        return x * (~self._dropped(torch.rand(shape, device=x.device), rate) / (1 - rate)).to(x.dtype)
-
-    def _dropped(self, uniform: Tensor, rate: float) -> Tensor:
-        if not self.stratified:
-            return uniform < rate
-        if self.calls not in self.quotas:
-            self.quotas[self.calls] = (rate * self.left + torch.rand_like(uniform)).floor_()
-        dropped = uniform * self.left < self.quotas[self.calls]
-        self.quotas[self.calls] -= dropped.float()
-        return dropped
-
-    def next_draw(self) -> None:
-        self.calls, self.left = 0, self.left - 1
-
-
-@torch.no_grad()
-def dropout_calls(function: Callable[..., Tensor], *inputs: Any) -> int:
-    with Masks() as counter:
-        function(*inputs)
-    return counter.calls
-
-
-@dataclass
+@dataclass(kw_only=True)
 class McDropout(Method):
     num_estimators: int = 10
-    masks: Literal["stratified", "independent"] = "stratified"
-    last_layer: bool = False
+    masks: Literal["stratified", "independent"]
+    last_layer: bool
 
     def check(self, network: nn.Module, task: Task, loss: Loss) -> None:
-        if not dropout_calls(network, probe_for(network, task)):
+        if not count_dropouts(network, example_input_for(network, task)):
             raise Refusal(
-                "method=mc_dropout needs dropout, and none runs in this network. Set model.dropout above 0 "
-                "or, for your own model, model.dropout_after=[NAME,...]; or choose method=baseline."
+                "method=mc_dropout needs dropout, and none runs in this network. "
+                "Set model.dropout above 0 or, for your own model, model.dropout_after=[NAME,...]; "
+                "or choose method=baseline."
             )
 
     @torch.no_grad()
     def setup(self, network: nn.Module, state: State, task: Task) -> None:
-        x, fast = probe_for(network, task), for_inference(network, task)
-        calls = dropout_calls(network, x)
+        x = example_input_for(network, task)
+        total = count_dropouts(network, x)
+        sampled = 1 if self.last_layer else total
+        fast = for_inference(network, task)
         # Everything before the first sampled mask is the same in all draws, so it runs once.
-        with Masks() as counter:
-            self.head, self.tail = split(fast, x, lambda: counter.calls > (calls - 1 if self.last_layer else 0))
-        self.first = dropout_calls(self.tail, *self.head(x)) - 1 if self.last_layer else 0
+        with DropoutCounter() as counter:
+            self.split = split_where(fast, task, reached=lambda: counter.calls > total - sampled)
+        # A network that could not be split has all its dropout in the suffix.
+        self.unsampled = max(0, count_dropouts(self.split.suffix, *self.split.prefix(x)) - sampled)
 
     def draws(self, x: Tensor) -> Iterator[Tensor]:
-        carried, masks = self.head(x), Masks(self.first, self.num_estimators, self.masks == "stratified")
+        features = self.split.prefix(x)
+        sampler = DropoutSampler(
+            self.num_estimators, unsampled=self.unsampled, stratified=self.masks == "stratified"
+        )
         for _ in range(self.num_estimators):
-            with masks:
-                outputs = self.tail(*carried)
-            masks.next_draw()
+            with sampler:
+                outputs = self.split.suffix(*features)
+            sampler.next_draw()
             yield outputs
+
+
+class DropoutCounter(TorchFunctionMode):
+    """Takes over each dropout call, be it a module's or a function's, and counts them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls = 0
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        is_dropout = func in DROPOUTS and isinstance(args[0], Tensor) and 0 < kwargs["p"] < 1
+        if not is_dropout:
+            return func(*args, **kwargs)
+        self.calls += 1
+        return self.dropout(args[0], kwargs["p"], whole_channels=func is not F.dropout)
+
+    def dropout(self, x: Tensor, rate: float, *, whole_channels: bool) -> Tensor:
+        return x
+
+
+@torch.no_grad()
+def count_dropouts(function: Callable[..., Tensor], *inputs: Any) -> int:
+    with DropoutCounter() as counter:
+        function(*inputs)
+    return counter.calls
+
+
+class DropoutSampler(DropoutCounter):
+    """Draws masks, after the first `unsampled` calls, while the network stays in evaluation mode.
+
+    Stratified, a unit is dropped in floor(pT + u) of the T draws, for a uniform u. Each draw is
+    then an ordinary dropout mask, but their errors cancel.
+    """
+
+    def __init__(self, draws: int, *, unsampled: int, stratified: bool) -> None:
+        super().__init__()
+        self._draws_left = draws
+        self._unsampled = unsampled
+        self._stratified = stratified
+        # How often each unit is still to be dropped. By call, as a module may run twice in a pass.
+        self._quotas: dict[int, Tensor] = {}
+
+    def next_draw(self) -> None:
+        self.calls = 0
+        self._draws_left -= 1
+
+    def dropout(self, x: Tensor, rate: float, *, whole_channels: bool) -> Tensor:
+        if self.calls <= self._unsampled:
+            return x
+        shape = list(x.shape)
+        if whole_channels:
+            shape[2:] = [1] * (x.ndim - 2)
+        uniform = torch.rand(shape, device=x.device)
+        dropped = self._by_quota(uniform, rate) if self._stratified else uniform < rate
+        mask = ~dropped / (1 - rate)
+        return x * mask.to(x.dtype)
+
+    def _by_quota(self, uniform: Tensor, rate: float) -> Tensor:
+        if self.calls not in self._quotas:
+            self._quotas[self.calls] = (rate * self._draws_left + torch.rand_like(uniform)).floor_()
+        quota = self._quotas[self.calls]
+        dropped = uniform * self._draws_left < quota
+        quota -= dropped.float()
+        return dropped

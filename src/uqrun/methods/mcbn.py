@@ -1,4 +1,4 @@
-"""MC batch normalisation (Teye, Azizpour and Smith, 2018): each draw uses one training batch's statistics."""
+"""MC batch normalisation (Teye, Azizpour and Smith, 2018): a draw has one batch's statistics."""
 
 import copy
 from collections.abc import Iterator
@@ -8,40 +8,45 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor, nn
 
+from uqrun.core.task import Task
 from uqrun.errors import Refusal
 from uqrun.losses.base import Loss
-from uqrun.methods.base import Method, stack, unstack
-from uqrun.methods.batch_statistics import batch_norms, measure
-from uqrun.methods.tracing import for_inference
-from uqrun.models.weights import State
-from uqrun.task import Task
+from uqrun.methods.base import Method
+from uqrun.models.batch_norm import batch_norms, measure_statistics
+from uqrun.models.fx import with_channels_last
+from uqrun.models.weights import State, stack, unstack
 from uqrun.training.trainer import Trainer
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Mcbn(Method):
     num_estimators: int = 16
-    mc_batch_size: Annotated[int, Field(ge=2)] = 32
+    mc_batch_size: Annotated[int, Field(ge=2)]
 
     def check(self, network: nn.Module, task: Task, loss: Loss) -> None:
         if not batch_norms(network):
-            raise Refusal("method=mcbn needs batch norm, and the network has none. Set model.batch_norm=true.")
+            raise Refusal(
+                "method=mcbn needs batch norm, and the network has none. Set model.batch_norm=true."
+            )
 
     def fit(self, trainer: Trainer) -> State:
-        if (images := len(trainer.data.train)) <= self.mc_batch_size:
+        images = len(trainer.data.train)
+        if images <= self.mc_batch_size:
             raise Refusal(
                 f"method.mc_batch_size={self.mc_batch_size} takes in all {images} training images, "
                 f"so the draws would not differ. Set it below {images}."
             )
         network = trainer.network()
-        return stack([measure(network, [x]) for x in trainer.random_inputs(self.num_estimators, self.mc_batch_size)])
+        batches = trainer.random_inputs(batches=self.num_estimators, size=self.mc_batch_size)
+        return stack([measure_statistics(network, [x]) for x in batches])
 
     def setup(self, network: nn.Module, state: State, task: Task) -> None:
-        self.network, self.statistics = for_inference(copy.deepcopy(network), task, fold=False), unstack(state)
+        self.network = with_channels_last(copy.deepcopy(network), task)
         self.buffers = dict(self.network.named_buffers())
+        self.statistics = unstack(state)
 
     def draws(self, x: Tensor) -> Iterator[Tensor]:
         for statistics in self.statistics:
-            for name, value in statistics.items():
-                self.buffers[name].data = value
+            for name, values in statistics.items():
+                self.buffers[name].data = values
             yield self.network(x)

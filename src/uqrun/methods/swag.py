@@ -1,4 +1,4 @@
-"""SWAG (Maddox et al., 2019): a Gaussian, diagonal plus low rank, over the weights that SGD visits after training."""
+"""SWAG (Maddox et al., 2019): a Gaussian over the weights that SGD visits after training."""
 
 import math
 from collections import deque
@@ -11,60 +11,68 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.utils import vector_to_parameters
 
-from uqrun.methods.base import Method, stack, unstack
-from uqrun.methods.batch_statistics import measure
-from uqrun.methods.ensemble import networks_from
-from uqrun.models.weights import State, on_cpu
-from uqrun.task import Task
+from uqrun.core.task import Task
+from uqrun.methods.base import Method
+from uqrun.models.batch_norm import measure_statistics
+from uqrun.models.fx import copies_for_inference
+from uqrun.models.weights import State, on_cpu, stack, unstack
 from uqrun.training.optimizers import Sgd
 from uqrun.training.trainer import Trainer
 
 
+@dataclass(kw_only=True)
+class Swag(Method):
+    num_estimators: int = 10
+    epochs: Annotated[int, Field(ge=2)]
+    lr: PositiveFloat
+    weight_decay: NonNegativeFloat
+    rank: Annotated[int, Field(ge=2)]
+    refresh_batches: PositiveInt  # from which each draw's batch-norm statistics are measured
+
+    def fit(self, trainer: Trainer) -> State:
+        network = trainer.network()
+        parameters = dict(network.named_parameters())
+
+        def as_vector(state: State) -> Tensor:
+            return torch.cat([state[name].flatten() for name in parameters])
+
+        optimizer = Sgd.constant(lr=self.lr, weight_decay=self.weight_decay, momentum=0.9)
+        snapshots = trainer.snapshots(optimizer, self.epochs)
+        gaussian = Gaussian(map(as_vector, snapshots), self.rank)
+        states = []
+        for _ in range(self.num_estimators):
+            vector_to_parameters(gaussian.sample().to(trainer.runtime.device), parameters.values())
+            batches = trainer.random_inputs(self.refresh_batches, trainer.settings.batch_size)
+            states.append(on_cpu(network.state_dict() | measure_statistics(network, batches)))
+        return stack(states)
+
+    def setup(self, network: nn.Module, state: State, task: Task) -> None:
+        self.networks = copies_for_inference(network, unstack(state), task)
+
+    def draws(self, x: Tensor) -> Iterator[Tensor]:
+        for network in self.networks:
+            yield network(x)
+
+
 class Gaussian:
-    """The snapshots' mean and variance, and the last `rank` of their deviations from the mean so far."""
+    """Its covariance is half the snapshots' variance, and half that of the last `rank` of them."""
 
     def __init__(self, snapshots: Iterable[Tensor], rank: int) -> None:
-        mean = squares = torch.zeros((), dtype=torch.float64)
+        mean = torch.zeros((), dtype=torch.float64)
+        squared_deviations = torch.zeros((), dtype=torch.float64)
         deviations: deque[Tensor] = deque(maxlen=rank)
-        for count, snapshot in enumerate(snapshots, 1):
-            step = snapshot.double() - mean
-            mean = mean + step / count
-            squares = squares + step * (snapshot - mean)
-            deviations.append((snapshot - mean).float())
-        self.mean, self.variance = mean.float(), (squares / count).float()
+        for count, snapshot in enumerate(snapshots, start=1):  # by Welford's method
+            from_old_mean = snapshot.double() - mean
+            mean = mean + from_old_mean / count
+            from_new_mean = snapshot - mean
+            squared_deviations = squared_deviations + from_old_mean * from_new_mean
+            deviations.append(from_new_mean.float())
+        self.mean = mean.float()
+        self.variance = (squared_deviations / count).float()
         self.deviations = torch.stack(list(deviations))
 
     def sample(self) -> Tensor:
         rank = len(self.deviations)
         low_rank = torch.randn(rank) @ self.deviations / math.sqrt(rank - 1)
-        return self.mean + (self.variance.sqrt() * torch.randn_like(self.mean) + low_rank) / math.sqrt(2)
-
-
-@dataclass
-class Swag(Method):
-    num_estimators: int = 10
-    epochs: Annotated[int, Field(ge=2)] = 10
-    lr: PositiveFloat = 0.01
-    weight_decay: NonNegativeFloat = 1e-4
-    rank: Annotated[int, Field(ge=2)] = 20
-    refresh_batches: PositiveInt = 20
-
-    def fit(self, trainer: Trainer) -> State:
-        network = trainer.network()
-        parameters = dict(network.named_parameters())
-        snapshots = trainer.snapshots(Sgd(lr=self.lr, weight_decay=self.weight_decay), self.epochs)
-        gaussian = Gaussian(
-            (torch.cat([state[name].flatten() for name in parameters]) for state in snapshots), self.rank
-        )
-        states = []
-        for _ in range(self.num_estimators):
-            vector_to_parameters(gaussian.sample().to(trainer.runtime.device), parameters.values())
-            statistics = measure(network, trainer.random_inputs(self.refresh_batches, trainer.settings.batch_size))
-            states.append(on_cpu(network.state_dict() | statistics))
-        return stack(states)
-
-    def setup(self, network: nn.Module, state: State, task: Task) -> None:
-        self.networks = list(networks_from(unstack(state), network, task))
-
-    def draws(self, x: Tensor) -> Iterator[Tensor]:
-        return (network(x) for network in self.networks)
+        diagonal = self.variance.sqrt() * torch.randn_like(self.mean)
+        return self.mean + (diagonal + low_rank) / math.sqrt(2)

@@ -1,60 +1,95 @@
-"""Test-time augmentation (Ayhan and Berens, 2018; Wang et al., 2019): each draw sees another view of the image."""
+"""Test-time augmentation (Ayhan and Berens, 2018; Wang et al., 2019): a draw sees another view."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from uqrun.core.geometry import affine, sampling_grid
+from uqrun.core.task import Task
 from uqrun.errors import Refusal
-from uqrun.geometry import affine, sampling_grid
 from uqrun.losses.base import Loss
 from uqrun.methods.base import Method
 from uqrun.models.weights import State
-from uqrun.task import Task
 from uqrun.training.trainer import Trainer
 
 
-def _moved(x: Tensor, scale: float, mirror: float, dx: float, dy: float, size: tuple[int, ...]) -> Tensor:
-    matrix = affine(*torch.tensor([[0], [scale], [mirror], [dx], [dy]], device=x.device))
-    grid = sampling_grid(matrix, x.shape[-2:], size).expand(len(x), -1, -1, -1)
-    return F.grid_sample(x.float(), grid, padding_mode="border", align_corners=False)
+class View(NamedTuple):
+    """The point (x, y) of the image appears at (mirror * zoom * x + dx, zoom * y + dy)."""
+
+    zoom: float
+    mirror: float  # 1 or -1
+    dx: float
+    dy: float
+
+    def inverse(self) -> "View":
+        zoom, mirror, dx, dy = self
+        return View(1 / zoom, mirror, dx=-mirror * dx / zoom, dy=-dy / zoom)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Tta(Method):
-    """The first view is the image itself. Every second one is mirrored, if the data set trains with flips."""
+    """The first view is the image itself. Every second is mirrored, if training flips images."""
 
     num_estimators: int = 8
-    shift: Annotated[float, Field(ge=0, le=0.5)] = 0.04  # as a share of the side
-    scale: Annotated[float, Field(ge=0, le=0.5)] = 0.1
+    shift: Annotated[float, Field(ge=0, le=0.5)]  # as a share of the side
+    scale: Annotated[float, Field(ge=0, le=0.5)]
 
     def check(self, network: nn.Module, task: Task, loss: Loss) -> None:
         if not (self.shift or self.scale or task.flip):
-            raise Refusal("method=tta has nothing to vary. Set method.shift or method.scale above 0.")
+            raise Refusal(
+                "method=tta has nothing to vary. Set method.shift or method.scale above 0."
+            )
 
     def fit(self, trainer: Trainer) -> State:
         task = trainer.data.task
-        zoom, dx, dy = 2 * torch.rand(3, self.num_estimators) - 1
-        for values in zoom, dx, dy:
-            values[: 1 + task.flip] = 0
-        mirror = 1 - 2 * (torch.arange(self.num_estimators) % 2) * task.flip
-        moves = [(move * self.shift * length).round() for move, length in zip((dx, dy), reversed(task.size))]
-        return {"views": torch.stack([1 + zoom * self.scale, mirror, *moves], dim=1)}
+        height, width = task.size
+        amounts = 2 * torch.rand(3, self.num_estimators) - 1
+        mirror = torch.ones(self.num_estimators)
+        plain_views = 2 if task.flip else 1  # the image, and its mirror image
+        amounts[:, :plain_views] = 0
+        if task.flip:
+            mirror[1::2] = -1
+        for_zoom, for_x, for_y = amounts
+        zoom = 1 + for_zoom * self.scale
+        dx = (for_x * self.shift * width).round()
+        dy = (for_y * self.shift * height).round()
+        return {"views": torch.stack([zoom, mirror, dx, dy], dim=1)}
 
     def setup(self, network: nn.Module, state: State, task: Task) -> None:
         super().setup(network, state, task)
-        self.views, self.task = state["views"].tolist(), task
+        self.views = [View(*values) for values in state["views"].tolist()]
+        self.task = task
 
     def draws(self, x: Tensor) -> Iterator[Tensor]:
         size = self.task.size
-        for zoom, mirror, dx, dy in self.views:
-            # A mask needs every pixel predicted, so its view gets a margin that holds the whole image.
-            margins = [math.ceil(max(0, length * (zoom - 1) / 2 + abs(move))) for length, move in zip(size, (dy, dx))]
-            canvas = tuple(length + 2 * margin * self.task.segmentation for length, margin in zip(size, margins))
-            outputs = self.network(_moved(x, 1 / zoom, mirror, -mirror * dx / zoom, -dy / zoom, canvas))
-            yield _moved(outputs, zoom, mirror, dx, dy, size) if self.task.segmentation else outputs
+        for view in self.views:
+            if self.task.segmentation:
+                outputs = self.network(_resample(x, view.inverse(), _size_that_holds(view, size)))
+                yield _resample(outputs, view, size)
+            else:
+                yield self.network(_resample(x, view.inverse(), size))
+
+
+def _size_that_holds(view: View, size: tuple[int, int]) -> tuple[int, int]:
+    """A mask needs every pixel predicted, so its view gets a margin that holds the whole image."""
+
+    def with_margins(length: int, move: float) -> int:
+        overhang = length * (view.zoom - 1) / 2 + abs(move)
+        return length + 2 * math.ceil(max(0, overhang))
+
+    height, width = size
+    return with_margins(height, view.dy), with_margins(width, view.dx)
+
+
+def _resample(x: Tensor, view: View, size: tuple[int, int]) -> Tensor:
+    """Each pixel of the result reads `x` at the point to which `view` sends it."""
+    zoom, mirror, dx, dy = torch.tensor(view, device=x.device).unsqueeze(1)
+    matrix = affine(angle=torch.zeros_like(zoom), scale=zoom, mirror=mirror, dx=dx, dy=dy)
+    grid = sampling_grid(matrix, x.shape[-2:], size).expand(len(x), -1, -1, -1)
+    return F.grid_sample(x.float(), grid, padding_mode="border", align_corners=False)

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from uqrun.models.blueprint import probe
-from uqrun.task import Task
+from uqrun.core.task import Task
+from uqrun.models.builder import example_input
 
 # Enough pixels to fill a GPU, or few enough to stay near a CPU's caches.
 GPU_PIXELS = 2**21
@@ -25,7 +25,7 @@ def evaluation_batch_size(network: nn.Module, task: Task, device: torch.device) 
     else:
         pixels = CPU_IMAGE_PIXELS
     outputs = len(task.classes) * math.prod(task.shape)
-    activations = _largest_activation(network, probe(task, device))
+    activations = _largest_activation(network, example_input(task, device))
     images = min(
         pixels // math.prod(task.size),
         pixels * OUTPUTS_PER_PIXEL // outputs,

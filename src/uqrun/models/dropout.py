@@ -1,4 +1,4 @@
-"""Dropout added to a network from outside. Hooks leave its state dict as it was, so its weights still load."""
+"""Dropout added to a network by hooks, which leave its state dict as it was."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -18,15 +18,9 @@ Rate = Annotated[float, Field(ge=0, lt=1)]
 @torch.fx.wrap
 def drop(x: Tensor, rate: float, training: bool) -> Tensor:
     """Whole channels of a feature map, and single units of anything else."""
-    return F.dropout2d(x, rate, training) if x.ndim == 4 else F.dropout(x, rate, training)
-
-
-def _drop_output(rate: float, module: nn.Module, _inputs: object, output: Tensor) -> Tensor:
-    return drop(output, rate, module.training)
-
-
-def _drop_input(rate: float, module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-    return drop(inputs[0], rate, module.training)
+    if x.ndim == 4:
+        return F.dropout2d(x, rate, training)
+    return F.dropout(x, rate, training)
 
 
 def add_before(module: nn.Module, rate: float) -> None:
@@ -37,8 +31,22 @@ def add_after(network: nn.Module, patterns: Sequence[str], rate: float) -> None:
     """Each pattern is a module's name, in which `*` stands for one part of it."""
     modules = {name: module for name, module in network.named_modules() if name}
     for pattern in patterns:
-        names = [name for name in modules if fnmatchcase(name, pattern) and name.count(".") == pattern.count(".")]
+        names = [name for name in modules if _matches(name, pattern)]
         if not names:
-            raise Refusal(f"model.dropout_after: the network has no module {pattern}. {suggest(pattern, modules)}")
+            hint = suggest(pattern, modules)
+            raise Refusal(f"model.dropout_after: the network has no module {pattern}. {hint}")
         for name in names:
             modules[name].register_forward_hook(partial(_drop_output, rate))
+
+
+def _matches(name: str, pattern: str) -> bool:
+    same_depth = name.count(".") == pattern.count(".")
+    return same_depth and fnmatchcase(name, pattern)
+
+
+def _drop_input(rate: float, module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return drop(inputs[0], rate, module.training)
+
+
+def _drop_output(rate: float, module: nn.Module, _inputs: object, output: Tensor) -> Tensor:
+    return drop(output, rate, module.training)

@@ -1,1 +1,1 @@
-"""Tables and figures from run folders. Nothing here imports torch."""
+"""Tables and plots of finished runs. Nothing here imports torch, so a report starts quickly."""

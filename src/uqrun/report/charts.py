@@ -1,194 +1,214 @@
 """Curves and bars, for one run or overlaid for many. Curves are means over seeds."""
 
-import math
-import textwrap
-from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from uqrun.report.columns import COLUMNS
-from uqrun.report.comparison import Row, Study, Table
-from uqrun.report.runs import shift_of
+from uqrun.core.roles import Role
+from uqrun.core.task import Task
+from uqrun.report.canvas import Canvas, shorten
+from uqrun.report.columns import column
+from uqrun.report.comparison import Study, Table
+from uqrun.report.rows import Row
 
-# From Paul Tol's colour-blind-safe muted scheme.
-COLORS = {
-    "baseline": "#000000",
-    "mc_dropout": "#332288",
-    "mcbn": "#88CCEE",
-    "dec": "#CC6677",
-    "ensemble": "#117733",
-    "swag": "#DDCC77",
-    "laplace": "#AA4499",
-    "tta": "#44AA99",
-}
-DASHES = ["-", "--", ":", "-.", (0, (6, 2, 1, 2, 1, 2)), (0, (1, 3)), (0, (8, 3)), (0, (4, 4))]
 MOST_BARS = 30
+RAREST_SHOWN_BIN = 0.001
+DIAGONAL_GREY = "0.8"
 
 
-class Charts:
-    """Draws the rows of a study that have the given labels."""
+def charts(study: Study, rows: list[Row]) -> Iterator[tuple[str, Figure]]:
+    """Each chart that the runs have the data for, with its name."""
+    canvas = Canvas(rows)
+    task = study.task
+    test = study.main_table
+    if canvas.curves(test, "reliability"):
+        yield "reliability", _reliability(canvas, test, task)
+        yield "risk_coverage", _risk_coverage(canvas, test)
 
-    def __init__(self, study: Study, rows: list[Row]) -> None:
-        self.study, self.styles, seen = study, dict[str, dict[str, Any]](), Counter[str]()
+    names_seen = set()
+    for number, table in enumerate(study.tables):
+        if canvas.curves(table, "roc"):
+            suffix = f"_{number}" if table.test_set in names_seen else ""
+            yield f"detection_{table.test_set}{suffix}", _detection(canvas, table, task)
+        names_seen.add(table.test_set)
+
+    if any(table.role.is_shifted for table in study.tables):
+        yield "shifts", _shifts(canvas, study)
+
+    confusions = canvas.curves(test, "confusion")
+    if len(rows) == 1 and confusions and not task.segmentation:
+        (by_seed,) = confusions.values()
+        yield "confusion", _confusion(np.mean(by_seed, axis=0), task)
+    else:
+        yield "per_class", _per_class(canvas, test, task)
+
+    if any(row.first_run.history for row in rows):
+        yield "training", _training(canvas, rows)
+
+
+def _units(task: Task) -> str:
+    return "pixels" if task.segmentation else "images"
+
+
+def _even_edges(bars: int) -> np.ndarray:
+    return np.linspace(0, 1, bars + 1)
+
+
+def _reliability(canvas: Canvas, table: Table, task: Task) -> Figure:
+    figure, (top, bottom) = canvas.figure(5.5, 5, nrows=2, sharex=True, height_ratios=[3, 1])
+    top.plot([0, 1], [0, 1], color=DIAGONAL_GREY)
+    for row, diagrams in canvas.curves(table, "reliability").items():
+        shares = np.array([diagram["share"] for diagram in diagrams])  # [seeds, bins]
+        mean_share = shares.mean(axis=0)
+        shown = mean_share >= RAREST_SHOWN_BIN
+        means = {}
+        for key in ("confidence", "accuracy"):
+            values = np.array([diagram[key] for diagram in diagrams])
+            means[key] = np.average(values[:, shown], weights=shares[:, shown], axis=0)
+        top.plot(means["confidence"], means["accuracy"], marker=".", **canvas.style(row))
+        bottom.stairs(mean_share, _even_edges(len(mean_share)), **canvas.style(row))
+    title = f"Reliability on test (bins with 0.1% of {_units(task)} or more)"
+    top.set(title=title, ylabel="Accuracy", xlim=(0, 1.01), ylim=(0, 1.02))
+    bottom.set(
+        xlabel="Confidence", ylabel=f"Share of {_units(task)}", yscale="log", ylim=(1e-4, 1.5)
+    )
+    bottom.set_yticks([1e-4, 1e-2, 1], ["0.01%", "1%", "100%"])
+    bottom.minorticks_off()
+    return figure
+
+
+def _risk_coverage(canvas: Canvas, table: Table) -> Figure:
+    figure, (axes,) = canvas.figure(5.5, 3.8)
+    for row, curves in canvas.curves(table, "risk").items():
+        axes.plot(np.arange(1, 101), 100 * np.mean(curves, axis=0), **canvas.style(row))
+    axes.set(
+        title="Risk against coverage on test",
+        xlabel="Coverage (%)",
+        ylabel="Errors among accepted (%)",
+    )
+    return figure
+
+
+def _detection(canvas: Canvas, table: Table, task: Task) -> Figure:
+    units = _units(task)
+    figure, (roc, *histograms) = canvas.figure(10, 3.4, ncols=3)
+    roc.plot([0, 1], [0, 1], color=DIAGONAL_GREY)
+    for row, curves in canvas.curves(table, "roc").items():
+        false_rate, true_rate = np.mean(curves, axis=0)
+        roc.plot(false_rate, true_rate, **canvas.style(row))
+    roc.set(
+        title=f"ROC of entropy on {table.test_set}",
+        xlabel=f"Known {units} flagged",
+        ylabel=f"Unknown {units} flagged",
+    )
+    for axes, side in zip(histograms, ("known", "unknown")):
+        for row, curves in canvas.curves(table, "entropy").items():
+            shares = np.mean([curve[side] for curve in curves], axis=0)
+            axes.stairs(shares, _even_edges(len(shares)), **canvas.style(row))
+        axes.set(
+            title=f"{side.capitalize()} {units}",
+            xlabel="Entropy, as a share of its maximum",
+            ylabel=f"Share of {units}",
+        )
+    return figure
+
+
+def _shifts(canvas: Canvas, study: Study) -> Figure:
+    """Down: the shifts. Across: three metrics, each against the strength."""
+    shifted = [table for table in study.tables if table.role.is_shifted]
+    shifts = list(dict.fromkeys(table.role.shift for table in shifted))
+    columns = [column(name) for name in ("accuracy", "ece", "entropy")]
+    figure, all_axes = canvas.figure(10, 0.6 + 2.1 * len(shifts), nrows=len(shifts), ncols=3)
+    axes_in_order = iter(all_axes)
+    for shift in shifts:
+        tables = [table for table in shifted if table.role.shift == shift]
+        steps = [Role("shifted", shift, severity) for severity in range(6)]
+        unit = "degrees" if steps[0].is_rotated else "severity"
+        for metric in columns:
+            axes = next(axes_in_order)
+            for clean in canvas.rows(study.main_table):
+                means = _means_by_strength(clean, tables, metric.name)
+                values = [metric.scaled(mean) for mean in means.values()]
+                axes.plot(list(means), values, marker=".", **canvas.style(clean))
+            axes.set(xlabel=f"{shift} ({unit})", ylabel=metric.heading)
+            axes.set_xticks([step.strength for step in steps])
+    return figure
+
+
+def _means_by_strength(clean: Row, tables: list[Table], metric: str) -> dict[float, float]:
+    rows = {0.0: clean}
+    for table in tables:
+        for row in table.rows:
+            if row.label == clean.label:
+                rows[table.role.strength] = row
+    return {
+        strength: rows[strength].cells[metric].mean
+        for strength in sorted(rows)
+        if metric in rows[strength].cells
+    }
+
+
+def _per_class(canvas: Canvas, table: Table, task: Task) -> Figure:
+    """IoU for masks. For images, whose accuracies crowd near 100%, the error rate."""
+    rows = canvas.rows(table)
+    quality = [_mean_per_class(row, "iou" if task.segmentation else "accuracy") for row in rows]
+    worst_first = np.ma.argsort(np.ma.mean(quality, axis=0))
+    shown = np.sort(worst_first[:MOST_BARS])
+
+    inches_per_class = max(0.22, 0.06 * len(rows))
+    figure, (axes,) = canvas.figure(5.5, 1.2 + len(shown) * inches_per_class)
+    spacing = 0.8 / len(rows)
+    thickness = max(2.5, 8 / len(rows))
+    for number, (row, values) in enumerate(zip(rows, quality)):
+        places = np.arange(len(shown)) - 0.4 + spacing * (number + 0.5)
+        lengths = values[shown] if task.segmentation else 1 - values[shown]
+        axes.hlines(places, 0, 100 * lengths, linewidth=thickness, **canvas.style(row))
+    axes.set_yticks(range(len(shown)), [shorten(task.classes[label]) for label in shown])
+    selection = f", the {MOST_BARS} worst" if len(task.classes) > MOST_BARS else ""
+    axes.set(
+        title=f"Classes on test{selection}",
+        xlabel="IoU (%)" if task.segmentation else "Errors (%)",
+        xlim=(0, None),
+        ylim=(len(shown) - 0.5, -0.5),
+    )
+    return figure
+
+
+def _mean_per_class(row: Row, metric: str) -> np.ma.MaskedArray:
+    by_seed = [
+        [values[metric] for values in run.results["test"]["per_class"].values()] for run in row.runs
+    ]
+    return np.ma.masked_invalid(np.array(by_seed, dtype=float)).mean(axis=0)
+
+
+def _confusion(shares: np.ndarray, task: Task) -> Figure:
+    names = [shorten(name) for name in task.classes]
+    side = 0.22 * len(names)
+    figure = Figure((3.5 + side, 2.6 + side), layout="constrained")
+    axes = figure.subplots()
+    matrix = axes.imshow(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1)  # so that rare errors show
+    scale = figure.colorbar(matrix, label="Share of the true class")
+    scale.set_ticks([0, 0.1, 0.5, 1], labels=["0", "1%", "25%", "100%"])
+    names_are_short = max(map(len, names)) <= 2
+    axes.set_xticks(range(len(names)), names, rotation=0 if names_are_short else 90)
+    axes.set_yticks(range(len(names)), names)
+    axes.set(title="Confusion on test", xlabel="Predicted", ylabel="True")
+    return figure
+
+
+def _training(canvas: Canvas, rows: list[Row]) -> Figure:
+    titles = {"loss": "Training loss", "val_nll": "NLL on val", "val_accuracy": "Accuracy on val"}
+    figure, all_axes = canvas.figure(10, 3, ncols=len(titles))
+    if len(rows) > 1:
+        figure.suptitle("Methods that share a network share its curves", fontsize=9)
+    for axes, (key, title) in zip(all_axes, titles.items()):
         for row in rows:
-            method = row.runs[0].method
-            self.styles[row.label] = {"color": COLORS.get(method, "#999933"), "linestyle": DASHES[seen[method] % 8]}
-            seen[method] += 1
-
-    def all(self) -> Iterator[tuple[str, Figure]]:
-        test = self.study.tables[0]
-        if self._curves(test, "reliability"):
-            yield "reliability", self._reliability(test)
-            yield "risk_coverage", self._risk(test)
-        for number, table in enumerate(self.study.tables):
-            if self._curves(table, "roc"):
-                repeated = any(other.test_set == table.test_set for other in self.study.tables[:number])
-                yield f"detection_{table.test_set}{f'_{number}' * repeated}", self._detection(table)
-        if any(shift_of(table.test_set) for table in self.study.tables):
-            yield "shifts", self._shifts()
-        confusion = self._curves(test, "confusion")
-        if len(self.styles) == len(confusion) == 1 and not self.study.task["segmentation"]:
-            yield "confusion", self._confusion(np.mean(confusion[0][1], axis=0))
-        else:
-            yield "per_class", self._per_class(test)
-        if any(row.runs[0].history for row in self._rows(test)):
-            yield "training", self._training(test)
-
-    def _rows(self, table: Table) -> list[Row]:
-        return [row for row in table.rows if row.label in self.styles]
-
-    def _curves(self, table: Table, name: str) -> list[tuple[Row, list[Any]]]:
-        found = ((row, [run.curves.get(table.test_set, {}).get(name) for run in row.runs]) for row in self._rows(table))
-        return [(row, curves) for row, curves in found if all(curves)]
-
-    def _figure(self, rows: int, columns: int, size: tuple[float, float], **options: Any) -> tuple[Figure, list[Axes]]:
-        """With the legend below the axes, where it hides nothing."""
-        labels = [textwrap.fill(label, int(13 * size[0])) for label in self.styles]
-        across = max(1, min(len(labels), int(15 * size[0] // (max(map(len, labels)) + 7))))
-        lines = sum(label.count("\n") + 1 for label in labels)
-        figure = Figure((size[0], size[1] + 0.2 * math.ceil(lines / across)), layout="constrained")
-        axes = list(figure.subplots(rows, columns, squeeze=False, **options).flat)
-        handles = [axes[0].plot([], [], **style)[0] for style in self.styles.values()]
-        figure.legend(handles, labels, loc="outside lower center", ncols=across, frameon=False)
-        return figure, axes
-
-    def _reliability(self, table: Table) -> Figure:
-        figure, (top, bottom) = self._figure(2, 1, (5.5, 5), sharex=True, height_ratios=[3, 1])
-        top.plot([0, 1], [0, 1], color="0.8")
-        for row, curves in self._curves(table, "reliability"):
-            share, confidence, accuracy = (
-                np.array([c[key] for c in curves]) for key in ("share", "confidence", "accuracy")
-            )
-            shown = share.mean(0) >= 0.001
-            points = [(values * share).sum(0)[shown] / share.sum(0)[shown] for values in (confidence, accuracy)]
-            top.plot(*points, marker=".", **self.styles[row.label])
-            bottom.stairs(share.mean(0), np.linspace(0, 1, share.shape[1] + 1), **self.styles[row.label])
-        top.set(
-            title="Reliability on test (bins with 0.1% of rows or more)",
-            ylabel="Accuracy",
-            xlim=(0, 1.01),
-            ylim=(0, 1.02),
-        )
-        bottom.set(xlabel="Confidence", ylabel="Share of rows", yscale="log", ylim=(1e-4, 1.5))
-        bottom.set_yticks([1e-4, 1e-2, 1], ["0.01%", "1%", "100%"])
-        bottom.minorticks_off()
-        return figure
-
-    def _risk(self, table: Table) -> Figure:
-        figure, (axes,) = self._figure(1, 1, (5.5, 3.8))
-        for row, curves in self._curves(table, "risk"):
-            axes.plot(np.arange(1, 101), 100 * np.mean(curves, axis=0), **self.styles[row.label])
-        axes.set(title="Risk against coverage on test", xlabel="Coverage (%)", ylabel="Errors among accepted (%)")
-        return figure
-
-    def _detection(self, table: Table) -> Figure:
-        figure, (roc, *histograms) = self._figure(1, 3, (10, 3.4))
-        roc.plot([0, 1], [0, 1], color="0.8")
-        for row, curves in self._curves(table, "roc"):
-            roc.plot(*np.mean(curves, axis=0), **self.styles[row.label])
-        roc.set(title=f"ROC of entropy on {table.test_set}", xlabel="Known rows flagged", ylabel="Unknown rows flagged")
-        for axes, side in zip(histograms, ("known", "unknown")):
-            for row, curves in self._curves(table, "entropy"):
-                shares = np.mean([curve[side] for curve in curves], axis=0)
-                axes.stairs(shares, np.linspace(0, 1, len(shares) + 1), **self.styles[row.label])
-            axes.set(
-                title=f"{side.capitalize()} rows", xlabel="Entropy, as a share of its maximum", ylabel="Share of rows"
-            )
-        return figure
-
-    def _shifts(self) -> Figure:
-        points: dict[str, dict[str, dict[int, Row]]] = {}
-        clean = {row.label: row for row in self._rows(self.study.tables[0])}
-        for table in self.study.tables:
-            for row in self._rows(table) if (shift := shift_of(table.test_set)) else ():
-                assert shift
-                points.setdefault(shift[0], {}).setdefault(row.label, {0: clean[row.label]})[shift[1]] = row
-        columns = [COLUMNS[name] for name in ("accuracy", "ece", "entropy")]
-        figure, grid = self._figure(len(points), 3, (10, 0.6 + 2.1 * len(points)))
-        for axes, (name, column) in zip(grid, ((name, column) for name in points for column in columns)):
-            step = 22.5 if name == "rotate" else 1
-            for label, rows in points[name].items():
-                severities = sorted(severity for severity in rows if column.name in rows[severity].cells)
-                values = [
-                    rows[severity].cells[column.name].mean * (100 if column.percent else 1) for severity in severities
-                ]
-                axes.plot(np.multiply(severities, step), values, marker=".", **self.styles[label])
-            axes.set(xlabel="rotate (degrees)" if name == "rotate" else f"{name} (severity)", ylabel=column.heading)
-            axes.set_xticks(np.arange(6) * step)
-        return figure
-
-    def _per_class(self, table: Table) -> Figure:
-        segmentation = self.study.task["segmentation"]
-        key, title = ("iou", "IoU") if segmentation else ("accuracy", "Errors")
-        rows, classes = self._rows(table), self.study.task["classes"]
-        results = [[run.metrics["results"]["test"]["per_class"].values() for run in row.runs] for row in rows]
-        values = [
-            np.ma.masked_invalid(np.array([[c[key] for c in run] for run in row], float)).mean(0) for row in results
-        ]
-        shown = np.sort(np.ma.argsort(np.ma.mean(values, axis=0))[:MOST_BARS])
-        figure, (axes,) = self._figure(1, 1, (5.5, 1.2 + len(shown) * max(0.22, 0.06 * len(rows))))
-        for number, (row, means) in enumerate(zip(rows, values)):
-            style, height = self.styles[row.label], 0.8 / len(rows)
-            places = np.arange(len(shown)) - 0.4 + height * (number + 0.5)
-            lengths = means[shown] if segmentation else 1 - means[shown]
-            axes.hlines(places, 0, 100 * lengths, linewidth=max(2.5, 8 / len(rows)), **style)
-        axes.set_yticks(range(len(shown)), [shorten(classes[index]) for index in shown])
-        worst = f", the {MOST_BARS} worst" if len(classes) > MOST_BARS else ""
-        axes.set(title=f"Classes on test{worst}", xlabel=f"{title} (%)", xlim=(0, None), ylim=(len(shown) - 0.5, -0.5))
-        return figure
-
-    def _confusion(self, shares: np.ndarray) -> Figure:
-        names = [shorten(name) for name in self.study.task["classes"]]
-        figure = Figure((3.5 + 0.22 * len(names), 2.6 + 0.22 * len(names)), layout="constrained")
-        axes = figure.subplots()
-        bar = figure.colorbar(
-            axes.imshow(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1), label="Share of the true class"
-        )
-        bar.set_ticks([0, 0.1, 0.5, 1], labels=["0", "1%", "25%", "100%"])
-        axes.set_xticks(range(len(names)), names, rotation=90 * (max(map(len, names)) > 2))
-        axes.set_yticks(range(len(names)), names)
-        axes.set(title="Confusion on test", xlabel="Predicted", ylabel="True")
-        return figure
-
-    def _training(self, table: Table) -> Figure:
-        figure, grid = self._figure(1, 3, (10, 3))
-        figure.suptitle("Methods that share a network share its curves" * (len(self.styles) > 1), fontsize=9)
-        titles = {"loss": "Training loss", "val_nll": "NLL on val", "val_accuracy": "Accuracy on val"}
-        for axes, (key, title) in zip(grid, titles.items()):
-            for row in self._rows(table):
-                if curves := [[line[key] for line in run.history] for run in row.runs if run.history]:
-                    axes.plot(
-                        np.arange(len(curves[0])) + 1, np.mean(curves, axis=0), marker=".", **self.styles[row.label]
-                    )
-            axes.set(title=title, xlabel="Epoch")
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        return figure
-
-
-def shorten(name: str, width: int = 24) -> str:
-    return name if len(name) <= width else name[: width - 1] + "…"
+            curves = [[epoch[key] for epoch in run.history] for run in row.runs if run.history]
+            if curves:
+                mean = np.mean(curves, axis=0)
+                axes.plot(np.arange(len(mean)) + 1, mean, marker=".", **canvas.style(row))
+        axes.set(title=title, xlabel="Epoch")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return figure

@@ -1,15 +1,28 @@
-"""How each metric is titled, grouped, formatted and ranked."""
+"""How each metric is titled, grouped, formatted and ranked. An unlisted one gets a plain column."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
+
+Direction = Literal["higher", "lower"]
+
+QUALITY = "Quality"
+CALIBRATION = "Calibration"
+UNCERTAINTY = "Uncertainty"
+SELECTIVE = "Selective prediction"
+CONFORMAL = "Conformal sets"
+DETECTION = "OOD detection"
+OTHER = "Other"
+GROUPS = [QUALITY, CALIBRATION, UNCERTAINTY, SELECTIVE, CONFORMAL, DETECTION, OTHER]
+NOT_METRICS = {"count", "unknown_count", "images", "fingerprint", "per_class", "intervals"}
 
 
 @dataclass(frozen=True)
 class Column:
     name: str
     title: str
-    better: int = 0  # 1 if higher is better, -1 if lower is, 0 if neither
+    group: str
+    better: Direction | None = None
     percent: bool = True
     digits: int = 2  # of a percentage
 
@@ -17,60 +30,75 @@ class Column:
     def heading(self) -> str:
         return f"{self.title} (%)" if self.percent else self.title
 
-    def show(self, value: float | None, sign: str = "") -> str:
+    def scaled(self, value: float) -> float:
+        return 100 * value if self.percent else value
+
+    def show(self, value: float | None, *, signed: bool = False) -> str:
         if value is None:
             return "-"
-        return f"{100 * value:{sign}.{self.digits}f}" if self.percent else f"{value:{sign}.4f}"
+        sign = "+" if signed else ""
+        digits = self.digits if self.percent else 4
+        return f"{self.scaled(value):{sign}.{digits}f}"
 
 
-GROUPS = {
-    "Quality": [
-        Column("accuracy", "Accuracy", 1),
-        Column("mean_accuracy", "Mean accuracy", 1),
-        Column("miou", "mIoU", 1),
-        Column("nll", "NLL", -1, False),
-        Column("brier", "Brier", -1, False),
-    ],
-    "Calibration": [
-        Column("ece", "ECE", -1),
-        Column("adaptive_ece", "Adaptive ECE", -1),
-        Column("mce", "MCE", -1),
-        Column("smooth_ece", "Smooth ECE", -1),
-        Column("pavpu", "PAvPU", 1),
-    ],
-    "Uncertainty": [
-        Column("entropy", "Entropy", 0, False),
-        Column("mutual_information", "Mutual information", 0, False),
-        Column("vacuity", "Vacuity", 0, False),
-    ],
-    "Selective prediction": [
-        Column("aurc", "AURC", -1, digits=3),
-        Column("augrc", "AUGRC", -1, digits=3),
-        Column("coverage_at_5_risk", "Coverage at 5% risk", 1),
-        Column("risk_at_80_coverage", "Risk at 80% coverage", -1),
-    ],
-    "Conformal sets": [
-        Column("conformal.coverage", "Coverage"),
-        Column("conformal.set_size", "Set size", -1, False),
-        Column("conformal.empty_share", "Empty sets"),
-        Column("conformal.worst_class_coverage", "Worst class's coverage", 1),
-    ],
-    "OOD detection": [
-        Column(f"detection.{score}.{metric}", f"{metric.upper()}, {score.replace('_', ' ')}", better)
-        for score in ("max_prob", "entropy", "mutual_information", "vacuity", "energy", "max_logit")
-        for metric, better in (("auroc", 1), ("aupr", 1), ("fpr95", -1))
-    ],
-}
-COLUMNS = {column.name: column for group in GROUPS.values() for column in group}
+LISTED = [
+    Column("accuracy", "Accuracy", QUALITY, "higher"),
+    Column("mean_accuracy", "Mean accuracy", QUALITY, "higher"),
+    Column("miou", "mIoU", QUALITY, "higher"),
+    Column("nll", "NLL", QUALITY, "lower", percent=False),
+    Column("brier", "Brier", QUALITY, "lower", percent=False),
+    Column("ece", "ECE", CALIBRATION, "lower"),
+    Column("adaptive_ece", "Adaptive ECE", CALIBRATION, "lower"),
+    Column("mce", "MCE", CALIBRATION, "lower"),
+    Column("smooth_ece", "Smooth ECE", CALIBRATION, "lower"),
+    Column("pavpu", "PAvPU", CALIBRATION, "higher"),
+    Column("entropy", "Entropy", UNCERTAINTY, percent=False),
+    Column("mutual_information", "Mutual information", UNCERTAINTY, percent=False),
+    Column("vacuity", "Vacuity", UNCERTAINTY, percent=False),
+    Column("aurc", "AURC", SELECTIVE, "lower", digits=3),
+    Column("augrc", "AUGRC", SELECTIVE, "lower", digits=3),
+    Column("coverage_at_5_risk", "Coverage at 5% risk", SELECTIVE, "higher"),
+    Column("risk_at_80_coverage", "Risk at 80% coverage", SELECTIVE, "lower"),
+    Column("conformal.coverage", "Coverage", CONFORMAL),
+    Column("conformal.set_size", "Set size", CONFORMAL, "lower", percent=False),
+    Column("conformal.empty_share", "Empty sets", CONFORMAL),
+    Column("conformal.worst_class_coverage", "Worst class's coverage", CONFORMAL, "higher"),
+]
+BY_NAME = {listed.name: listed for listed in LISTED}
+# The columns of a comparison, of which each table shows those that it has.
+HEADLINE = [
+    "accuracy",
+    "miou",
+    "nll",
+    "ece",
+    "aurc",
+    "conformal.coverage",
+    "conformal.set_size",
+    "detection.entropy.auroc",
+    "detection.entropy.fpr95",
+]
 
 
-def headline(segmentation: bool) -> list[Column]:
-    """The columns of a comparison table, of which each table shows those that it has."""
-    names = ["accuracy", *["miou"] * segmentation, "nll", "ece", "aurc", "conformal.coverage", "conformal.set_size"]
-    return [COLUMNS[name] for name in (*names, "detection.entropy.auroc", "detection.entropy.fpr95")]
+def column(name: str) -> Column:
+    if name in BY_NAME:
+        return BY_NAME[name]
+    if name.startswith("detection."):
+        score, _, metric = name.removeprefix("detection.").rpartition(".")
+        title = f"{metric.upper()}, {score.replace('_', ' ')}"
+        return Column(name, title, DETECTION, "lower" if metric == "fpr95" else "higher")
+    return Column(name, name, OTHER, percent=False)
+
+
+def columns_for(names: Iterable[str]) -> list[Column]:
+    """Each once: the listed ones in their order, and then the others as they came."""
+    present = dict.fromkeys(names)
+    listed = [name for name in BY_NAME if name in present]
+    others = [name for name in present if name not in BY_NAME]
+    return [column(name) for name in listed + others]
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each leaf, under its dotted name."""
     for key, value in tree.items():
         if isinstance(value, dict):
             yield from flatten(value, f"{prefix}{key}.")
@@ -78,7 +106,7 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield f"{prefix}{key}", value
 
 
-def figures_of(result: Mapping[str, Any]) -> dict[str, float]:
+def metric_values(result: Mapping[str, Any]) -> dict[str, float]:
     """A set's defined metrics, by their dotted names."""
-    flat = flatten({key: value for key, value in result.items() if key not in ("per_class", "intervals")})
-    return {name: value for name, value in flat if name in COLUMNS and value is not None}
+    metrics = {key: value for key, value in result.items() if key not in NOT_METRICS}
+    return {name: value for name, value in flatten(metrics) if value is not None}

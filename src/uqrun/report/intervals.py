@@ -4,37 +4,58 @@ from functools import cache
 
 import numpy as np
 
-NOISE = 1e-6  # differences this small are float32 rounding
+from uqrun.report.columns import Direction
+
+Interval = tuple[float, float]
+
+ROUNDING = 1e-6  # differences this small come from float32
+NORMAL_QUANTILE = 1.96
+
+
+def replicates_of_mean(values: np.ndarray, replicates: np.ndarray, stream: int) -> np.ndarray:
+    """The replicates [metrics, R] of the mean over seeds.
+
+    `values` is [seeds, metrics], and `replicates` is [seeds, metrics, R].
+    Calls with one `stream` draw the same seeds, which pairs them. The images are always paired.
+    """
+    seeds, _, count = replicates.shape
+    deviations = values - values.mean(axis=0)
+    from_seeds = deviations.T @ _seed_weights(seeds, count, stream).T
+    return replicates.mean(axis=0) + from_seeds
 
 
 @cache
 def _seed_weights(seeds: int, replicates: int, stream: int) -> np.ndarray:
-    """[replicates, seeds]. A few seeds understate their spread, so deviations are widened to Student's t."""
+    """[replicates, seeds]. A few seeds understate their spread, so it is widened to Student's t."""
     if seeds == 1:
         return np.ones((replicates, 1))
-    from scipy.special import stdtrit
+    from scipy.special import stdtrit  # slow to import
 
-    drawn = np.random.RandomState(stream).multinomial(seeds, np.full(seeds, 1 / seeds), replicates) / seeds
-    widening = stdtrit(seeds - 1, 0.975) / 1.96 * np.sqrt(seeds / (seeds - 1))
-    return widening * (drawn - 1 / seeds) + 1 / seeds
-
-
-def of_mean(values: np.ndarray, replicates: np.ndarray, stream: int = 0) -> np.ndarray:
-    """Replicates [metrics, R] of the mean over seeds, from values [seeds, metrics] and their [seeds, metrics, R].
-
-    Calls with one `stream` draw the same seeds, which pairs them. The images are always paired.
-    """
-    weights = _seed_weights(len(values), replicates.shape[2], stream)
-    return replicates.mean(0) + (values - values.mean(0)).T @ weights.T
+    even = np.full(seeds, 1 / seeds)
+    drawn = np.random.RandomState(stream).multinomial(seeds, even, replicates) / seeds
+    unbiasing = np.sqrt(seeds / (seeds - 1))
+    widening = stdtrit(seeds - 1, 0.975) / NORMAL_QUANTILE * unbiasing
+    return widening * (drawn - even) + even
 
 
-def bounds(replicates: np.ndarray) -> np.ndarray:
-    """[metrics, 2], NaN for a metric that no replicate defines."""
+def percentile_intervals(replicates: np.ndarray) -> list[Interval | None]:
+    """Each metric's 95% interval, or None if no replicate defines it. np.nanpercentile is slow."""
     ordered = np.sort(replicates, axis=1)  # NaN goes last
-    last = np.maximum(np.isfinite(ordered).sum(1, keepdims=True) - 1, 0)
-    return np.take_along_axis(ordered, (last * [0.025, 0.975]).round().astype(int), axis=1)
+    defined = np.isfinite(ordered).sum(axis=1, keepdims=True)
+    ranks = np.maximum(defined - 1, 0) * [0.025, 0.975]
+    bounds = np.take_along_axis(ordered, ranks.round().astype(int), axis=1)
+    return [(low, high) if np.isfinite(low) else None for low, high in bounds.tolist()]
 
 
-def verdict(low: float, high: float, better: int) -> str:
-    direction = int(low > NOISE) - int(high < -NOISE)
-    return {1: "better", -1: "worse", 0: ""}[direction * better]
+def verdict(difference: Interval, better: Direction | None) -> str:
+    """`better`, `worse`, or nothing if the interval holds zero."""
+    low, high = difference
+    if low > ROUNDING:
+        direction = "higher"
+    elif high < -ROUNDING:
+        direction = "lower"
+    else:
+        return ""
+    if better is None:
+        return ""
+    return "better" if direction == better else "worse"

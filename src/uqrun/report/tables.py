@@ -1,119 +1,133 @@
-"""The comparison as text: for the screen, CSV, Markdown and LaTeX."""
+"""A comparison as tables of text, and as the lines of report.csv."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from uqrun.report.columns import Column
-from uqrun.report.comparison import Cell, Study, Table
-from uqrun.report.runs import shift_of
+from uqrun.report.comparison import Study, Table
+from uqrun.report.rows import Cell, Row
 
 MARKS = {"better": " ▲", "worse": " ▼", "": ""}
 LEGEND = (
-    "Means over seeds ± half the width of a 95% interval over seeds and images. ▲ is better and ▼ is worse than the "
-    "baseline: the paired interval excludes zero. Marks need three seeds, or a shared checkpoint. ECE is biased "
-    "upwards, so its interval is only the estimator's spread."
+    "Means over seeds ± half the width of a 95% interval over seeds and images. "
+    "▲ is better and ▼ is worse than the baseline: the paired interval excludes zero. "
+    "Marks need three seeds, or a shared checkpoint. "
+    "ECE is biased upwards, so its interval is only the estimator's spread."
 )
-Others = list[tuple[Path, str]]
+CSV_HEADER = [
+    "study",
+    "set",
+    "method",
+    "seeds",
+    "metric",
+    "mean",
+    "low",
+    "high",
+    "baseline",
+    "difference",
+    "difference_low",
+    "difference_high",
+    "verdict",
+    "train_s",
+    "test_s",
+    "parameters",
+]
 
 
-@dataclass
-class Sheet:
-    """A table as plain strings. `details` gives each cell's difference from the baseline."""
+@dataclass(frozen=True)
+class TextCell:
+    text: str
+    difference: str = ""  # from the baseline, with its interval
+    verdict: str = ""
 
+
+@dataclass(frozen=True)
+class TextTable:
     title: str
+    test_set: str
     header: list[str]
-    rows: list[list[str]]
-    details: list[list[str]]
-    text_columns: int
+    cells: list[list[TextCell]]
+    text_columns: int  # those at the left, which hold words and not numbers
+
+    @property
+    def lines(self) -> list[list[str]]:
+        return [[cell.text for cell in line] for line in self.cells]
 
 
-def _shown(cell: Cell | None, column: Column) -> tuple[str, str]:
+def text_tables(study: Study) -> list[TextTable]:
+    """Shifted sets are left to the plots and the CSV file."""
+    return [_text_table(study, table) for table in study.tables if not table.role.is_shifted]
+
+
+def _text_table(study: Study, table: Table) -> TextTable:
+    columns = table.columns
+    with_costs = table.role.kind == "main"
+    several_baselines = len({row.baseline for row in table.rows if row.baseline}) > 1
+
+    def line(row: Row) -> list[TextCell]:
+        cells = [TextCell(row.label)]
+        if several_baselines:
+            cells.append(TextCell(row.baseline.label if row.baseline else ""))
+        cells.append(TextCell(str(len(row.by_seed))))
+        cells += [_text_cell(row.cells.get(column.name), column) for column in columns]
+        if with_costs:
+            costs = row.costs
+            cells.append(TextCell(f"{costs.train_s:.0f}"))
+            cells.append(TextCell(f"{costs.test_s:.1f}"))
+            cells.append(TextCell(f"{costs.parameters:,.0f}"))
+        return cells
+
+    names = ["Method", "Against"] if several_baselines else ["Method"]
+    header = [*names, "Seeds", *(column.heading for column in columns)]
+    if with_costs:
+        header += ["Train (s)", "Test (s)", "Parameters"]
+    return TextTable(
+        title=f"{study.title}: {table.test_set}",
+        test_set=table.test_set,
+        header=header,
+        cells=[line(row) for row in table.rows],
+        text_columns=len(names),
+    )
+
+
+def _text_cell(cell: Cell | None, column: Column) -> TextCell:
     if cell is None:
-        return "-", ""
-    spread = f" ± {column.show((cell.interval[1] - cell.interval[0]) / 2)}" if cell.interval else ""
-    detail = "" if cell.difference is None else column.show(cell.difference, "+")
+        return TextCell("-")
+    text = column.show(cell.mean)
+    if cell.interval:
+        low, high = cell.interval
+        text += f" ± {column.show((high - low) / 2)}"
+    difference = "" if cell.difference is None else column.show(cell.difference, signed=True)
     if cell.difference_interval:
-        detail += " [{},\N{NO-BREAK SPACE}{}]".format(*(column.show(bound, "+") for bound in cell.difference_interval))
-    return column.show(cell.mean) + spread + MARKS[cell.verdict], detail
+        bounds = [column.show(bound, signed=True) for bound in cell.difference_interval]
+        difference += " [{},\N{NO-BREAK SPACE}{}]".format(*bounds)
+    return TextCell(text + MARKS[cell.verdict], difference, cell.verdict)
 
 
-def sheet(study: Study, table: Table) -> Sheet:
-    columns, with_costs = table.columns, table.test_set == "test"
-    several = len({row.baseline for row in table.rows if row.baseline}) > 1
-    header = ["Method", *["Against"] * several, "Seeds", *(column.heading for column in columns)]
-    rows, details = [], []
-    for row in table.rows:
-        start = [row.label, *[row.baseline.label if row.baseline else ""] * several, str(len(row.by_seed))]
-        shown = [_shown(row.cells.get(column.name), column) for column in columns]
-        costs = [form.format(cost) for form, cost in zip(("{:.0f}", "{:.1f}", "{:,.0f}"), row.costs)] * with_costs
-        rows.append([*start, *(text for text, _ in shown), *costs])
-        details.append([*[""] * len(start), *(detail for _, detail in shown), *[""] * len(costs)])
-    header += ["Train (s)", "Test (s)", "Parameters"] * with_costs
-    return Sheet(f"{study.title}: {table.test_set}", header, rows, details, 1 + several)
-
-
-def sheets(study: Study) -> list[Sheet]:
-    """Shifted sets are left to the figures and the CSV file."""
-    return [sheet(study, table) for table in study.tables if not shift_of(table.test_set)]
-
-
-def csv_rows(studies: list[Study]) -> Iterator[list[object]]:
+def csv_lines(studies: list[Study]) -> Iterator[list[object]]:
     """Every metric on every set, one to a line, as fractions."""
-    yield [
-        *("study", "set", "method", "seeds", "metric", "mean", "low", "high", "baseline", "difference"),
-        *("difference_low", "difference_high", "verdict", "train_s", "test_s", "parameters"),
-    ]
+    yield list(CSV_HEADER)
     for study in studies:
-        for row in (row for table in study.tables for row in table.rows):
-            start, costs = [study.title, row.test_set, row.label, len(row.by_seed)], row.costs
-            for name, cell in row.cells.items():
-                own = [name, cell.mean, *(cell.interval or (None, None)), row.baseline and row.baseline.label]
-                yield [*start, *own, cell.difference, *(cell.difference_interval or (None, None)), cell.verdict, *costs]
+        for table in study.tables:
+            for row in table.rows:
+                yield from _csv_lines_of(study, row)
 
 
-def _markdown(text: object) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&$~#])", r"\\\1", " ".join(str(text).split()))
-
-
-def markdown(all_sheets: list[Sheet], others: Others) -> str:
-    lines = []
-    for one in all_sheets:
-        rule = ["---" if number < one.text_columns else "---:" for number in range(len(one.header))]
-        rows = (f"| {' | '.join(map(_markdown, row))} |" for row in (one.header, rule, *one.rows))
-        lines += [f"## {_markdown(one.title)}", "", *rows, ""]
-    lines += [LEGEND, ""]
-    if others:
-        lines += ["## Runs that are not counted", "", *(f"- {_markdown(a)}: {_markdown(b)}" for a, b in others), ""]
-    return "\n".join(lines)
-
-
-LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "*": "{*}",
-    "±": r"$\pm$",
-    "▲": r"$\bigtriangleup$",
-    "▼": r"$\bigtriangledown$",
-}
-
-
-def latex(all_sheets: list[Sheet]) -> str:
-    def escaped(text: str) -> str:
-        return " ".join(text.split()).translate(str.maketrans(LATEX))
-
-    lines = [r"% Needs \usepackage{booktabs,graphicx}"]
-    for one in all_sheets:
-        header, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in (one.header, *one.rows))
-        alignment = "l" * one.text_columns + "r" * (len(one.header) - one.text_columns)
-        lines += [r"\begin{table}", r"\centering", rf"\caption{{{escaped(one.title)}. {escaped(LEGEND)}}}"]
-        lines += [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"]
-        lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
-        lines += [r"\end{tabular}}", r"\end{table}", ""]
-    return "\n".join(lines)
+def _csv_lines_of(study: Study, row: Row) -> Iterator[list[object]]:
+    costs = row.costs
+    no_interval = (None, None)
+    for name, cell in row.cells.items():
+        yield [
+            study.title,
+            row.test_set,
+            row.label,
+            len(row.by_seed),
+            name,
+            cell.mean,
+            *(cell.interval or no_interval),
+            row.baseline.label if row.baseline else None,
+            cell.difference,
+            *(cell.difference_interval or no_interval),
+            cell.verdict,
+            *costs,
+        ]

@@ -5,10 +5,13 @@ from pathlib import Path
 
 import torch
 
-from uqrun.errors import Refusal
+from uqrun.errors import Refusal, first_sentence
 
 DEVICE_FILES = Path("/dev")
-OLDER_BUILD = "install torch's CUDA 12.6 build: uv pip install --reinstall --torch-backend=cu126 torch torchvision"
+OLDER_BUILD = (
+    "install torch's CUDA 12.6 build: "
+    "uv pip install --reinstall --torch-backend=cu126 torch torchvision"
+)
 OR_THE_CPU = "To use the CPU on purpose, add trainer=cpu (--device cpu in uqrun-predict)."
 
 
@@ -21,7 +24,10 @@ def choose_device(name: str, local_rank: int) -> torch.device:
     if name != "auto":
         raise Refusal(f"trainer.device={name} needs a GPU. {_why_no_cuda()} {OR_THE_CPU}")
     if sign := _sign_of_a_gpu():
-        raise Refusal(f"This job was given a GPU ({sign}), but torch cannot use it. {_why_no_cuda()} {OR_THE_CPU}")
+        raise Refusal(
+            f"This job was given a GPU ({sign}), but torch cannot use it. "
+            f"{_why_no_cuda()} {OR_THE_CPU}"
+        )
     return torch.device("cpu")
 
 
@@ -67,7 +73,7 @@ def _why_no_cuda() -> str:
         torch.cuda.init()
         said = "no device was found"
     except RuntimeError as error:
-        said = _first_sentence(error)
+        said = first_sentence(error)
     if "too old" in said or "insufficient" in said:
         return (
             f"The NVIDIA driver is too old for this torch, which needs CUDA {torch.version.cuda}. "
@@ -81,16 +87,10 @@ def _why_no_cuda() -> str:
 
 def _why_no_kernel(index: int, error: RuntimeError) -> str:
     if "no kernel image" not in str(error):
-        return f"CUDA says: {_first_sentence(error)}. See in nvidia-smi whether another job holds it."
+        return f"CUDA says: {first_sentence(error)}. See in nvidia-smi if another job holds it."
     major, minor = torch.cuda.get_device_capability(index)
     cure = OLDER_BUILD if (major, minor) < (7, 5) else "install a later build of torch"
     return (
         f"This build has no kernels for the {torch.cuda.get_device_name(index)} "
         f"(compute capability {major}.{minor}). Ask for another card, or {cure}."
     )
-
-
-def _first_sentence(error: Exception) -> str:
-    first_line, _, _ = str(error).strip().partition("\n")
-    sentence, _, _ = first_line.partition(". ")
-    return sentence

@@ -2,7 +2,7 @@
 
 import random
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -11,12 +11,14 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from tqdm import tqdm
 
 from uqrun.errors import Refusal
-from uqrun.files import digest
 from uqrun.runtime import cuda, ranks, rendezvous
+from uqrun.storage.files import digest
 
 T = TypeVar("T")
+Sliceable = TypeVar("Sliceable", list, np.ndarray)
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Runtime:
 
     @contextmanager
     def repeatable(self) -> Iterator[None]:
-        """In fp32, take CUDA's slower kernels that add in a fixed order, so that training repeats."""
+        """In fp32, take CUDA's slower kernels that add in a fixed order, so that runs repeat."""
         already = torch.are_deterministic_algorithms_enabled()
         if already or not self.on_cuda or self.precision != "fp32":
             yield
@@ -114,12 +116,24 @@ class Runtime:
             dist.all_gather_object(values, value)
         return values
 
-    def broadcast(self, value: Any) -> Any:
-        """The leader's value. Tensors in it must be on the CPU."""
-        box = [value]
+    def gather_lists(self, values: list[T]) -> list[T]:
+        """Every rank's list, joined."""
+        return [value for of_rank in self.gather(values) for value in of_rank]
+
+    def from_leader(self, compute: Callable[[], T]) -> T:
+        """Only the leader computes the value, and all get it. Tensors in it must be on the CPU."""
+        box: list[Any] = [compute() if self.leader else None]
         if self.world > 1:
             dist.broadcast_object_list(box)
         return box[0]
+
+    def own_share(self, items: Sliceable) -> Sliceable:
+        return items[self.rank :: self.world]
+
+    def progress_bar(self, items: Iterable[T], title: str, total: int, done: int = 0) -> "tqdm[T]":
+        """It shows only on the leader, and only on a terminal."""
+        hidden = None if self.leader else True
+        return tqdm(items, desc=title, total=total, initial=done, leave=False, disable=hidden)
 
 
 def start(device: str, precision: str, place: ranks.Place) -> Runtime:

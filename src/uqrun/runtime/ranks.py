@@ -10,8 +10,8 @@ class Place(NamedTuple):
     local_rank: int = 0
 
 
-def place(distributed: bool) -> Place:
-    """SLURM tasks count as ranks only under trainer=ddp, since srun also starts independent runs."""
+def place(*, distributed: bool) -> Place:
+    """SLURM's tasks are ranks only under trainer=ddp, since srun also starts independent runs."""
     env = os.environ
     if "RANK" in env and "WORLD_SIZE" in env:
         return Place(

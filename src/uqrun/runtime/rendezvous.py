@@ -9,7 +9,7 @@ from functools import cache
 import torch
 import torch.distributed as dist
 
-from uqrun.errors import Refusal
+from uqrun.errors import Refusal, first_line
 from uqrun.runtime.ranks import Place
 
 # Importing torch from a cluster's shared disk can take one node minutes longer than another.
@@ -31,7 +31,7 @@ def meet(place: Place) -> dist.Store:
         store.set(f"arrived/{place.rank}", "yes")
         store.wait([f"arrived/{rank}" for rank in range(place.world)], ARRIVAL)
     except dist.DistError as error:
-        cause, _, _ = str(error).partition("\n")
+        cause = first_line(error)
         raise Refusal(
             f"The {place.world} ranks did not all meet at {address} ({cause}). Check that each "
             "was started and can reach that address; MASTER_ADDR and MASTER_PORT change it."
@@ -46,9 +46,11 @@ def start_process_group(place: Place, device: torch.device) -> None:
     store = dist.PrefixStore("collectives", meet(place))
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
     try:
-        dist.init_process_group(backend, store=store, rank=place.rank, world_size=place.world, timeout=PATIENCE)
+        dist.init_process_group(
+            backend, store=store, rank=place.rank, world_size=place.world, timeout=PATIENCE
+        )
     except RuntimeError as error:
-        cause, _, _ = str(error).partition("\n")
+        cause = first_line(error)
         raise Refusal(
             f"The ranks could not connect to each other ({cause}). Set GLOO_SOCKET_IFNAME and "
             "NCCL_SOCKET_IFNAME to the network interface that joins the nodes, such as ib0."
@@ -63,7 +65,9 @@ def _set_address() -> str:
         command = ["scontrol", "show", "hostnames", env["SLURM_STEP_NODELIST"]]
         env["MASTER_ADDR"] = subprocess.check_output(command, text=True).split()[0]
     if "MASTER_ADDR" not in env:
-        raise Refusal("RANK and WORLD_SIZE are set, but MASTER_ADDR is not. Set it to rank 0's host.")
+        raise Refusal(
+            "RANK and WORLD_SIZE are set, but MASTER_ADDR is not. Set it to rank 0's host."
+        )
     # Jobs, and steps of one job, may share a node.
     job = int(env.get("SLURM_JOB_ID", 0))
     step = int(env.get("SLURM_STEP_ID", 0))

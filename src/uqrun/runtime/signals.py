@@ -1,11 +1,15 @@
-"""Stopping on SIGTERM, SIGUSR2 and Ctrl-C: at once, or between two steps if there is work to save."""
+"""Stopping on SIGTERM, SIGUSR2 and Ctrl-C: at once, or between two steps so as to save."""
 
 import signal
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-STOP_SIGNALS = {getattr(signal, name): name for name in ("SIGTERM", "SIGINT", "SIGUSR2") if hasattr(signal, name)}
+STOP_SIGNALS = {
+    getattr(signal, name): name
+    for name in ("SIGTERM", "SIGINT", "SIGUSR2")
+    if hasattr(signal, name)
+}
 
 received: list[str] = []
 deferring = False

@@ -79,7 +79,7 @@ class Watchdog:
                 time.sleep(TICK_SECONDS / 10)
 
     def _beat(self, store: dist.Store) -> None:
-        """Each rank listens to the next, so that the store's load does not grow with their square."""
+        """Each rank listens only to the next, so that many ranks do not swamp the store."""
         last_count = 0
         try:
             while not self._over.wait(TICK_SECONDS):

@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from pathlib import Path
 
-from uqrun.errors import Refusal
+from uqrun.errors import Refusal, damaged
 
 DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, KeyError)
 
@@ -21,7 +21,7 @@ def extract(archive: Path, folder: Path) -> None:
         else:
             _extract_tar(archive, folder)
     except DAMAGE as error:
-        raise Refusal(f"{archive} is damaged ({error}). Delete it and run again.") from error
+        raise damaged(archive, error) from error
 
 
 def _extract_tar(archive: Path, folder: Path) -> None:

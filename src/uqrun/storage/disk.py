@@ -1,4 +1,4 @@
-"""Places on the disk, and checking for room before hours of work that would fill it."""
+"""Directories on the disk, and checking for room before hours of work that would fill it."""
 
 import os
 import shutil

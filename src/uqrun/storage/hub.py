@@ -5,8 +5,8 @@ from pathlib import Path
 import huggingface_hub as hf
 from huggingface_hub.utils import build_hf_headers
 
-from uqrun.files import locked
 from uqrun.storage import transfer
+from uqrun.storage.files import locked
 
 
 def download(repo: str, name: str, kind: str, path: Path, remedy: str) -> None:
@@ -17,7 +17,9 @@ def download(repo: str, name: str, kind: str, path: Path, remedy: str) -> None:
     headers = build_hf_headers()  # with the user's token, if there is one
     try:
         with transfer.session() as client:
-            answer = client.head(url, headers=headers, allow_redirects=True, timeout=transfer.TIMEOUTS)
+            answer = client.head(
+                url, headers=headers, allow_redirects=True, timeout=transfer.TIMEOUTS
+            )
     except transfer.NETWORK_ERRORS as error:
         raise transfer.failure(url, error, remedy) from error
     # The Hub gives a large file's SHA-256 as it redirects to its storage.
@@ -27,7 +29,7 @@ def download(repo: str, name: str, kind: str, path: Path, remedy: str) -> None:
 
 
 def model_file(repo: str, name: str, remedy: str) -> Path:
-    """A file of a model's repository, kept in the Hub's cache so that later runs need no network."""
+    """A file of a model's repository. It is kept, so that later runs need no network."""
     cached = hf.try_to_load_from_cache(repo, name)
     if isinstance(cached, str):
         return Path(cached)

@@ -1,4 +1,4 @@
-"""Downloading a file: through stalls and outages, from where it broke off, and checked at the end."""
+"""Downloading a file, with retries, resuming and a checksum."""
 
 import hashlib
 import logging
@@ -13,7 +13,7 @@ from requests.adapters import HTTPAdapter, Retry
 from tqdm import tqdm
 
 from uqrun.errors import Refusal
-from uqrun.files import digest
+from uqrun.storage.files import digest, staged
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Remote:
 
 
 def session(connect_retries: int = 0) -> requests.Session:
-    """It waits for a busy server. By default it does not wait for a network, which nodes may lack."""
+    """It waits for a busy server, but by default not for a network, which nodes may lack."""
     retry = Retry(
         total=RETRIES,
         connect=connect_retries,
@@ -54,23 +54,22 @@ def failure(url: str, cause: object, remedy: str) -> Refusal:
 
 
 def download(remote: Remote, path: Path, remedy: str) -> None:
-    """`path` appears only when it is whole. Until then, what has arrived is kept for a later call."""
+    """`path` appears only when it is whole. What has arrived is kept for a later call."""
     log.info("Downloading %s", remote.url)
-    partial = path.with_name(f".{path.name}.{digest(remote.url, remote.checksum)}.partial")
-    partial.touch()
-    try:
-        _fetch_until_whole(remote, partial)
-    except NETWORK_ERRORS as error:
-        if _size(partial):
-            remedy += f", or run again to go on from its first {_size(partial):,} bytes"
-        else:
+    with staged(path, resume_as=digest(remote.url, remote.checksum)) as partial:
+        partial.touch()
+        try:
+            _fetch_until_whole(remote, partial)
+        except NETWORK_ERRORS as error:
+            if _size(partial):
+                remedy += f", or run again to go on from its first {_size(partial):,} bytes"
+            else:
+                partial.unlink()
+            raise failure(remote.url, error, remedy) from error
+        if remote.checksum and not has_checksum(partial, remote.checksum):
             partial.unlink()
-        raise failure(remote.url, error, remedy) from error
-    if remote.checksum and not has_checksum(partial, remote.checksum):
-        partial.unlink()
-        cause = f"what arrived does not have the published checksum {remote.checksum}"
-        raise failure(remote.url, cause, remedy)
-    partial.rename(path)
+            cause = f"what arrived does not have the published checksum {remote.checksum}"
+            raise failure(remote.url, cause, remedy)
 
 
 def has_checksum(path: Path, checksum: str) -> bool:

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from uqrun.core.task import Task
+from uqrun.errors import first_line
 from uqrun.runtime.device import Runtime
-from uqrun.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ WARM_UP_STEPS = 3
 
 
 def prefers_channels_last(network: nn.Module, task: Task, device: torch.device) -> bool:
-    """On the CPU it speeds up pooling, but slows a U-Net's backward pass and a narrow batch norm's."""
+    """On the CPU it speeds up pooling, but slows the backward pass of U-Nets and narrow norms."""
     if device.type == "cuda":
         return True
     norms = [module for module in network.modules() if isinstance(module, nn.BatchNorm2d)]
@@ -37,7 +38,8 @@ def prefers_channels_last(network: nn.Module, task: Task, device: torch.device) 
 def is_built_in(*parts: object) -> bool:
     """Only of uqrun's own networks and losses is it known that they do nothing but tensor work."""
     modules = [type(part).__module__ for part in parts]
-    return all(name.startswith("uqrun.") and name != "uqrun.models.libraries" for name in modules)
+    wraps_a_library = any(name.startswith("uqrun.models.from_") for name in modules)
+    return all(name.startswith("uqrun.") for name in modules) and not wraps_a_library
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class SpeedUps:
     graph: bool
 
 
-def choose(setting: str | bool, runtime: Runtime, built_in: bool, pixels: float) -> SpeedUps:
+def choose(setting: str | bool, runtime: Runtime, *, built_in: bool, pixels: float) -> SpeedUps:
     """Decided by the job's size, never by a clock, so that runs repeat."""
     if setting in ("off", False):
         return SpeedUps(compile=False, graph=False)
@@ -80,7 +82,7 @@ class CompiledStep:
         self._step(self._compiled or self._plain, images, labels)
 
     def _try(self, compiled: Forward, images: Tensor, labels: Tensor) -> bool:
-        """A step that fails has changed only the generators and the network's running statistics."""
+        """A step that fails has changed only the generators and the running statistics."""
         saved = [(buffer, buffer.clone()) for buffer in self._network.buffers()]
         try:
             self._step(compiled, images, labels)
@@ -100,7 +102,9 @@ class GraphedStep:
     of another size, or validation. Capturing it again costs about one plain step in each epoch.
     """
 
-    def __init__(self, step: Callable[[Tensor, Tensor], None], batch_size: int, runtime: Runtime) -> None:
+    def __init__(
+        self, step: Callable[[Tensor, Tensor], None], batch_size: int, runtime: Runtime
+    ) -> None:
         self._step = step
         self._batch_size = batch_size
         self._runtime = runtime
@@ -146,7 +150,9 @@ class GraphedStep:
             with (
                 torch.cuda.stream(self._stream),  # a failed capture does not put the stream back
                 # Other threads may be pinning the next batches meanwhile.
-                torch.cuda.graph(graph, pool=pool, stream=self._stream, capture_error_mode="thread_local"),
+                torch.cuda.graph(
+                    graph, pool=pool, stream=self._stream, capture_error_mode="thread_local"
+                ),
             ):
                 self._step(self._images, self._labels)
             self._graph = graph
@@ -167,5 +173,4 @@ class GraphedStep:
 
 
 def _summary(error: Exception) -> str:
-    first_line, _, _ = str(error).strip().partition("\n")
-    return f"{type(error).__name__}: {first_line}"
+    return f"{type(error).__name__}: {first_line(error)}"

@@ -17,13 +17,13 @@ def with_synchronised_batch_norm(network: nn.Module, runtime: Runtime) -> nn.Mod
     return convert_sync_batchnorm(network).eval()
 
 
-def with_averaged_gradients(network: nn.Module, runtime: Runtime) -> nn.Module:
+def with_averaged_gradients(module: nn.Module, runtime: Runtime) -> nn.Module:
     if runtime.world == 1:
-        return network
+        return module
     wrapper = nn.parallel.DistributedDataParallel
     # Buffers are shared once an epoch, before validation. Later torch has a new name for this.
     renamed = "forward_sync_buffers" in inspect.signature(wrapper).parameters
     options: dict = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
     # Looking for unused parameters also keeps DDP from regrouping its buckets after the first step,
     # which would change the order of its sums, and so the rounding, in a resumed run.
-    return wrapper(network, find_unused_parameters=True, **options)
+    return wrapper(module, find_unused_parameters=True, **options)

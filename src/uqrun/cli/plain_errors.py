@@ -1,0 +1,18 @@
+"""How the commands that do not go through Hydra end on an error."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from uqrun.errors import Refusal
+
+CTRL_C_EXIT_CODE = 130
+
+
+@contextmanager
+def without_tracebacks() -> Iterator[None]:
+    try:
+        yield
+    except (Refusal, OSError) as error:
+        raise SystemExit(f"Error: {error}") from None
+    except KeyboardInterrupt:
+        raise SystemExit(CTRL_C_EXIT_CODE) from None

@@ -1,0 +1,132 @@
+"""Building the parts that take more than one call of a `_target_`."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from uqrun.calibration.conformal import Conformal
+from uqrun.calibration.scaling import Calibrator
+from uqrun.config.instantiate import (
+    Node,
+    Target,
+    checked_arguments,
+    instantiate,
+    is_built_in,
+    not_a_setting,
+    parameter_names,
+    resolve,
+    validated,
+)
+from uqrun.core.task import Task
+from uqrun.data.augment import Augmentation
+from uqrun.data.dataset import Dataset, Preprocessing
+from uqrun.data.directories import Directories
+from uqrun.data.readers.base import Reader
+from uqrun.data.splits import Splitting
+from uqrun.errors import Refusal
+from uqrun.losses.base import Loss
+from uqrun.methods.base import Method
+from uqrun.methods.ensemble import Ensemble
+from uqrun.models.builder import ModelBuilder
+from uqrun.models.dropout import Rate
+from uqrun.scores import BUILT_IN
+from uqrun.scores.base import Score
+
+ADDED_DROPOUT_RATE = 0.1  # for model.dropout_after, where model.dropout is not set
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictionParts:
+    """What turns a network into predictions, before any of it is fitted."""
+
+    method: Method
+    loss: Loss
+    calibrator: Calibrator | None
+    conformal: Conformal | None
+    scores: list[Score]
+
+
+def build_prediction_parts(config: Node) -> PredictionParts:
+    calibrator = None
+    if config["calibration"].get("_target_"):
+        calibrator = instantiate("calibration", config["calibration"], Calibrator)
+    conformal = None
+    if config["conformal"].get("_target_"):
+        conformal = instantiate("conformal", config["conformal"], Conformal)
+    return PredictionParts(
+        method=_build_method(config),
+        loss=instantiate("loss", config["loss"], Loss),
+        calibrator=calibrator,
+        conformal=conformal,
+        scores=[score() for score in BUILT_IN],
+    )
+
+
+def _build_method(config: Node) -> Method:
+    """`num_estimators` stands at the top level, so that a sweep over methods can set it."""
+    node = config["method"]
+    if "num_estimators" in node:
+        raise Refusal(
+            "method.num_estimators is not a setting. Use num_estimators, at the top level."
+        )
+    target = resolve("method", node)
+    count = config["num_estimators"]
+    is_ensemble = isinstance(target, type) and issubclass(target, Ensemble)
+    if not count and is_ensemble and isinstance(config["weights"], list):
+        count = len(config["weights"])
+    if count and "num_estimators" in parameter_names(target):
+        node = node | {"num_estimators": count}
+    return instantiate("method", node, Method)
+
+
+def build_dataset(node: Node, directories: Directories) -> Dataset:
+    """The `dataset` group holds the reader's settings beside those that every data set has."""
+    reader = resolve("dataset", node)
+    owners: list[Target] = [reader, Preprocessing, Augmentation, Splitting]
+    known = {name for owner in owners for name in parameter_names(owner)}
+    for key in node:
+        if key != "_target_" and key not in known:
+            raise not_a_setting("dataset", key, known)
+
+    def settings_of(owner: Target) -> Node:
+        names = {"_target_", *parameter_names(owner)}
+        return {key: value for key, value in node.items() if key in names}
+
+    def arguments_of(owner: Target) -> Node:
+        return checked_arguments("dataset", owner, settings_of(owner))
+
+    return Dataset(
+        preprocessing=Preprocessing(**arguments_of(Preprocessing)),
+        augmentation=Augmentation(**arguments_of(Augmentation)),
+        splitting=Splitting(**arguments_of(Splitting)),
+        reader=instantiate("dataset", settings_of(reader), Reader),
+        directories=directories,
+    )
+
+
+def build_model_builder(
+    node: Node, task: Task, method: Method, *, has_weights: bool
+) -> ModelBuilder:
+    target = resolve("model", node)
+    arguments = dict(node)
+    if has_weights and is_built_in(target) and "pretrained" in node:
+        arguments["pretrained"] = False  # they would be downloaded only to be replaced
+
+    # These two are uqrun's to apply, though the network may take `dropout` as well.
+    added = validated(
+        "model",
+        {"dropout_after": arguments.pop("dropout_after", []), "dropout": node.get("dropout")},
+        annotations={"dropout_after": tuple[str, ...], "dropout": Rate | None},
+    )
+    rate_is_only_for_added = added["dropout_after"] and "dropout" not in parameter_names(target)
+    if added["dropout"] is None or rate_is_only_for_added:
+        arguments.pop("dropout", None)
+
+    arguments = checked_arguments("model", target, arguments, ("in_channels", "num_classes"))
+    hook = method.training_hook()
+    return ModelBuilder(
+        factory=partial(target, **arguments),
+        task=task,
+        dropout_after=added["dropout_after"],
+        dropout_rate=ADDED_DROPOUT_RATE if added["dropout"] is None else added["dropout"],
+        convert=hook.convert if hook else None,
+    )

@@ -1,0 +1,58 @@
+"""The stable ids of uqrun's own parts. Run folders store these, so that the code is free to move.
+
+An id never changes. A new built-in part gets a line here.
+"""
+
+from typing import Any
+
+PATHS = {
+    # dataset
+    "uqrun/camvid": "uqrun.data.readers.camvid.CamVid",
+    "uqrun/cifar10": "uqrun.data.readers.cifar10.Cifar10",
+    "uqrun/idx": "uqrun.data.readers.idx.Idx",
+    "uqrun/image_folder": "uqrun.data.readers.image_folder.ImageFolder",
+    "uqrun/mask_folder": "uqrun.data.readers.mask_folder.MaskFolder",
+    "uqrun/muad": "uqrun.data.readers.muad.Muad",
+    "uqrun/stanford": "uqrun.data.readers.stanford.Stanford",
+    "uqrun/toy_roads": "uqrun.data.readers.toy_roads.ToyRoads",
+    # model
+    "uqrun/cnn": "uqrun.models.classifiers.CNN",
+    "uqrun/lenet": "uqrun.models.classifiers.LeNet",
+    "uqrun/smp": "uqrun.models.from_smp.Smp",
+    "uqrun/timm": "uqrun.models.from_timm.timm_classifier",
+    "uqrun/unet": "uqrun.models.unet.UNet",
+    # method
+    "uqrun/baseline": "uqrun.methods.baseline.Baseline",
+    "uqrun/dec": "uqrun.methods.dec.Dec",
+    "uqrun/ensemble": "uqrun.methods.ensemble.Ensemble",
+    "uqrun/laplace": "uqrun.methods.laplace.Laplace",
+    "uqrun/mc_dropout": "uqrun.methods.mc_dropout.McDropout",
+    "uqrun/mcbn": "uqrun.methods.mcbn.Mcbn",
+    "uqrun/swag": "uqrun.methods.swag.Swag",
+    "uqrun/tta": "uqrun.methods.tta.Tta",
+    # loss
+    "uqrun/cross_entropy": "uqrun.losses.logits.CrossEntropy",
+    "uqrun/dice": "uqrun.losses.logits.Dice",
+    "uqrun/evidential": "uqrun.losses.evidential.Evidential",
+    "uqrun/focal": "uqrun.losses.logits.Focal",
+    # optimizer and trainer
+    "uqrun/adam": "uqrun.training.optimizers.Adam",
+    "uqrun/adamw": "uqrun.training.optimizers.AdamW",
+    "uqrun/sgd": "uqrun.training.optimizers.Sgd",
+    "uqrun/trainer": "uqrun.training.settings.TrainerSettings",
+    # calibration and conformal
+    "uqrun/temperature": "uqrun.calibration.scaling.Temperature",
+    "uqrun/vector": "uqrun.calibration.scaling.Vector",
+    "uqrun/aps": "uqrun.calibration.conformal.Aps",
+    "uqrun/threshold": "uqrun.calibration.conformal.Threshold",
+}
+IDS = {path: stable_id for stable_id, path in PATHS.items()}
+
+
+def with_stable_ids(config: dict[str, Any]) -> dict[str, Any]:
+    """The config with an id in place of each built-in `_target_`. Users' own stay as they are."""
+    converted = dict(config)
+    for group, node in config.items():
+        if isinstance(node, dict) and str(node.get("_target_")) in IDS:
+            converted[group] = node | {"_target_": IDS[node["_target_"]]}
+    return converted

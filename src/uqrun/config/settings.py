@@ -1,0 +1,63 @@
+"""The top level of the config."""
+
+import importlib.util
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt
+
+from uqrun.config.instantiate import Node, checked_arguments
+from uqrun.core.task import MAX_ESTIMATORS
+from uqrun.data.shifts import SHIFTS
+from uqrun.errors import Refusal, suggest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    seed: NonNegativeInt
+    num_estimators: Annotated[int, Field(ge=1, le=MAX_ESTIMATORS)] | None
+    member: Annotated[int, Field(ge=0, lt=MAX_ESTIMATORS)]
+    weights: str | list[str] | None
+    shifts: list[str]
+    severities: list[Annotated[int, Field(ge=1, le=5)]]
+    data_dir: Path
+    cache_dir: Path
+    output_dir: Path
+    save_predictions: bool
+    figures: Literal[True, False, "pdf"]
+    tensorboard: bool
+    retrain: bool
+    prepare: bool
+    max_requeues: NonNegativeInt
+    dataset: Node
+    model: Node
+    method: Node
+    loss: Node
+    optimizer: Node
+    trainer: Node
+    calibration: Node
+    conformal: Node
+
+    @classmethod
+    def of(cls, config: Node) -> "Settings":
+        return cls(**checked_arguments("", cls, config))
+
+    def __post_init__(self) -> None:
+        for name in self.shifts:
+            if name not in SHIFTS:
+                raise Refusal(f"shifts: there is no {name}. {suggest(name, SHIFTS)}")
+        if self.shifts and not self.severities:
+            raise Refusal(
+                "severities is empty, so no shift would be scored. Set it to some of [1,2,3,4,5]."
+            )
+        if self.tensorboard and not importlib.util.find_spec("tensorboard"):
+            raise Refusal(
+                "tensorboard=true needs TensorBoard. Install it with: pip install tensorboard"
+            )
+
+    @property
+    def weight_sources(self) -> list[str]:
+        if isinstance(self.weights, str):
+            return [self.weights]
+        return self.weights or []

@@ -1,0 +1,1 @@
+"""What every other package speaks of: the task, a prediction, a test set's role, and geometry."""

@@ -1,0 +1,105 @@
+"""The pooled prediction: all that metrics, calibrators and conformal sets ever see of a method."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+
+class Decoder(Protocol):
+    """Says what a network's outputs mean. Every loss is one."""
+
+    def log_probs(self, outputs: Tensor) -> Tensor: ...
+    def scores(self, outputs: Tensor) -> dict[str, Tensor]: ...
+
+
+@dataclass
+class Draws:
+    """What scores may know of the draws behind a prediction."""
+
+    inputs: Tensor  # the normalised images
+    decoder: Decoder
+    outputs: Tensor | None = None  # [B, C, *S], if there was a single draw
+    mean_entropy: Tensor | None = None  # [B, *S], if there were several
+
+    @cached_property
+    def loss_scores(self) -> dict[str, Tensor]:
+        return {} if self.outputs is None else self.decoder.scores(self.outputs)
+
+
+@dataclass
+class Prediction:
+    """`log_probs` and `sets` are [B, C, *S]. Each score and each property is [B, *S]."""
+
+    log_probs: Tensor
+    draws: Draws
+    scores: dict[str, Tensor] = field(default_factory=dict)  # higher means more uncertain
+    sets: Tensor | None = None  # whether each class is in the conformal set
+    uncalibrated: "Prediction | None" = None  # what a calibrator made this one from
+
+    @cached_property
+    def _likeliest(self) -> torch.return_types.max:
+        return self.log_probs.max(dim=1)
+
+    @property
+    def labels(self) -> Tensor:
+        return self._likeliest.indices
+
+    @cached_property
+    def confidence(self) -> Tensor:
+        return self._likeliest.values.exp()
+
+    @cached_property
+    def log_error(self) -> Tensor:
+        """log(1 - confidence). It sums the other classes, since confidence itself rounds to 1."""
+        other_classes = self.log_probs.scatter(1, self.labels.unsqueeze(1), -torch.inf)
+        return other_classes.logsumexp(dim=1)
+
+    @cached_property
+    def error_log_odds(self) -> Tensor:
+        """Orders predictions as 1 - confidence does, but crowds neither at 0 nor at chance."""
+        above_chance = self.confidence - 1 / self.log_probs.shape[1]
+        return self.log_error - above_chance.clamp_(min=1e-12).log_()
+
+    @cached_property
+    def entropy(self) -> Tensor:
+        return entropy(self.log_probs)
+
+
+def entropy(log_probs: Tensor) -> Tensor:
+    return -log_probs.exp().mul_(log_probs).sum(dim=1)
+
+
+def at_label(values: Tensor, labels: Tensor) -> Tensor:
+    """[B, *S] from [B, C, *S]: the value of each label's class, or of class 0 if it has none."""
+    classes = labels.clamp(min=0).unsqueeze(1)
+    return values.gather(1, classes).squeeze(1)
+
+
+def along_classes(values: Tensor, like: Tensor) -> Tensor:
+    """A value for each class, shaped to broadcast against `like` [B, C, *S]."""
+    spatial_axes = like.ndim - 2
+    return values.view(-1, *[1] * spatial_axes)
+
+
+def pool(draws: Iterable[Tensor], decoder: Decoder, inputs: Tensor) -> Prediction:
+    """Average the draws' probabilities, holding one draw at a time."""
+    remaining = (outputs.float().contiguous() for outputs in draws)
+    first = next(remaining).clone()  # a method may reuse its buffer
+    log_total = decoder.log_probs(first)
+    total_entropy = None
+    count = 1
+    for outputs in remaining:
+        if total_entropy is None:
+            total_entropy = entropy(log_total)
+        log_probs = decoder.log_probs(outputs)
+        total_entropy += entropy(log_probs)
+        torch.logaddexp(log_total, log_probs, out=log_total)
+        count += 1
+    if total_entropy is None:
+        return Prediction(log_total, Draws(inputs, decoder, outputs=first))
+    summary = Draws(inputs, decoder, mean_entropy=total_entropy / count)
+    return Prediction(log_total.log_softmax(dim=1), summary)

@@ -1,0 +1,49 @@
+"""What a data set asks of a network, the two special labels, and the stated limits."""
+
+from dataclasses import dataclass
+from typing import Any
+
+IGNORE = -1  # the label of a pixel that counts nowhere
+OOD = -2  # the label of an image or pixel of an unknown class, which counts only in detection
+
+MAX_PIXELS = 2**26
+MAX_CLASSES = 30_000
+MAX_ESTIMATORS = 4096
+
+Color = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Task:
+    """Outputs are [B, C, *S] and labels [B, *S]. S is `shape`, which is empty in classification."""
+
+    segmentation: bool
+    classes: tuple[str, ...]
+    size: tuple[int, int]  # the height and width at which the network works
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    flip: bool = False  # whether a mirrored image keeps its label
+    colors: tuple[Color, ...] = ()
+    note: str = ""
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Task":
+        """From the `task` of metrics.json."""
+        return cls(**{name: _with_tuples(value) for name, value in stored.items()})
+
+    @property
+    def channels(self) -> int:
+        return len(self.mean)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.size if self.segmentation else ()
+
+
+def _with_tuples(value: Any) -> Any:
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
+
+
+def is_known(labels: Any) -> Any:
+    """Which labels name a class. Only those are trained on, fitted on and scored."""
+    return labels >= 0

@@ -1,0 +1,98 @@
+"""One decoded split on disk: uint8 images and int16 labels at the working size, and an index."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from uqrun.core.task import OOD, Task
+from uqrun.data.sources import Chunk, checksum
+from uqrun.storage.files import flush_to_disk, write_arrays
+
+IMAGES = "images"
+LABELS = "labels"
+INDEX = "index.npz"
+ABOUT = "about.txt"  # where the images came from, for uqrun-cache
+FILES = (IMAGES, LABELS, INDEX, ABOUT)
+
+
+def bytes_per_image(task: Task) -> int:
+    return task.channels * math.prod(task.size) + 2 * math.prod(task.shape)
+
+
+@dataclass(frozen=True)
+class LabelCounts:
+    """Three arrays, with an element for each label that occurs in each image."""
+
+    image: np.ndarray
+    label: np.ndarray
+    count: np.ndarray
+
+
+class CacheEntry:
+    def __init__(self, folder: Path, task: Task) -> None:
+        self.folder = folder
+        self.task = task
+        with np.load(folder / INDEX) as index:
+            self.names = index["names"]
+            self.identities = index["identities"]  # of each image as its file has it
+            self.contents = index["contents"]  # of each image and its labels as they are stored
+            self.label_counts = LabelCounts(*index["label_counts"])
+            self.problems = list(index["problems"])
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def is_whole(self) -> bool:
+        """Clusters purge old files one by one, so a whole entry may not stay so."""
+        paths = [self.folder / IMAGES, self.folder / LABELS]
+        if not all(path.exists() for path in paths):
+            return False
+        return sum(path.stat().st_size for path in paths) == len(self) * bytes_per_image(self.task)
+
+    def images(self, indices: np.ndarray) -> np.ndarray:
+        return self._read(IMAGES, np.uint8, (self.task.channels, *self.task.size), indices)
+
+    def labels(self, indices: np.ndarray) -> np.ndarray:
+        return self._read(LABELS, np.int16, self.task.shape, indices)
+
+    def _read(
+        self, name: str, dtype: type, shape: tuple[int, ...], indices: np.ndarray
+    ) -> np.ndarray:
+        # Mapped anew each time, so that pages read earlier do not count towards the job's memory.
+        mapped: np.ndarray = np.memmap(self.folder / name, dtype, "r", shape=(len(self), *shape))
+        return np.asarray(mapped[indices])
+
+
+def write_entry(folder: Path, task: Task, chunks: Iterable[Chunk]) -> None:
+    index: dict[str, list] = {"names": [], "identities": [], "contents": [], "problems": []}
+    label_counts = [np.zeros((3, 0), np.int64)]
+    with (folder / IMAGES).open("wb") as image_file, (folder / LABELS).open("wb") as label_file:
+        for chunk in chunks:
+            index["problems"] += chunk.problems
+            if not chunk.names:
+                continue
+            images = np.array(chunk.images)
+            labels = np.array(chunk.labels, np.int16).reshape(len(images), -1)
+            image_file.write(images.tobytes())
+            label_file.write(labels.tobytes())
+            label_counts.append(_count_labels(labels, task, first_image=len(index["names"])))
+            index["names"] += chunk.names
+            index["identities"] += chunk.identities
+            index["contents"] += map(checksum, images, labels)
+        flush_to_disk(image_file)
+        flush_to_disk(label_file)
+    write_arrays(folder / INDEX, {**index, "label_counts": np.concatenate(label_counts, axis=1)})
+
+
+def _count_labels(labels: np.ndarray, task: Task, first_image: int) -> np.ndarray:
+    """The three arrays of `LabelCounts`, from labels [images, pixels]."""
+    lowest = OOD
+    kinds = len(task.classes) - lowest
+    image_numbers = np.arange(len(labels))[:, None]
+    counts = np.bincount((image_numbers * kinds + (labels - lowest)).ravel())
+    (pairs,) = counts.nonzero()
+    image, kind = np.divmod(pairs, kinds)
+    return np.stack([first_image + image, kind + lowest, counts[pairs]])

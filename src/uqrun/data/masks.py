@@ -1,0 +1,113 @@
+"""Reading mask files, and translating a data set's own ids into labels."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from uqrun.core.task import Color
+from uqrun.data.images import open_upright
+
+INVALID = -3  # the label of an id that the data set does not have
+
+
+@dataclass(frozen=True)
+class MaskIds:
+    """Each mask id with its label. With `colors`, an id is the position of a colour in that list.
+
+    `trusted` masks are those of a published data set. They may have another size than their
+    images, and a palette's indices are always their ids.
+    """
+
+    labels: Mapping[int, int]
+    colors: Sequence[Color] = ()
+    trusted: bool = False
+
+    def translate(self, ids: np.ndarray) -> np.ndarray:
+        """Every negative id is read as -1."""
+        return self._from_minus_one.take(ids.astype(np.int32) + 1, mode="clip")
+
+    @cached_property
+    def _from_minus_one(self) -> np.ndarray:
+        table = np.full(2**16 + 1, INVALID, np.int16)
+        for mask_id, label in self.labels.items():
+            table[mask_id + 1] = label
+        return table
+
+
+def read_mask(path: Path, mask_ids: MaskIds) -> np.ndarray:
+    """The labels of a mask, at its own size."""
+    if path.suffix.lower() == ".txt":
+        ids = _ids_of_text(path)
+    elif mask_ids.colors:
+        ids = _ids_of_colors(open_upright(path), mask_ids.colors)
+    else:
+        ids = _ids_of_values(open_upright(path), mask_ids)
+    labels = mask_ids.translate(ids)
+    invalid = labels == INVALID
+    if invalid.any():
+        found = np.unique(ids[invalid])[:8].tolist()
+        raise ValueError(
+            f"it has the ids {found}, which are neither in dataset.classes nor in dataset.ignore"
+        )
+    return labels
+
+
+def _ids_of_text(path: Path) -> np.ndarray:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # an empty file is reported by its size
+        return np.loadtxt(path, np.int32, encoding="utf-8-sig", ndmin=2)
+
+
+def _ids_of_values(mask: Image.Image, mask_ids: MaskIds) -> np.ndarray:
+    ids = np.asarray(mask)
+    if mask.mode == "F" and (ids != ids.round()).any():
+        raise ValueError("its values are not whole numbers")
+    if mask.mode == "P" and not mask_ids.trusted:
+        _refuse_ambiguous_palette(mask, mask_ids)
+    if ids.ndim == 2:
+        return ids
+    if mask.mode != "LA" and not _is_grey(ids):
+        raise ValueError("it is in colour; set dataset.colors to the colour of each class")
+    return ids[..., 0]
+
+
+def _refuse_ambiguous_palette(mask: Image.Image, mask_ids: MaskIds) -> None:
+    indices = np.flatnonzero(mask.histogram())
+    colors = np.reshape(mask.getpalette() or [], (-1, 3))[indices]
+    greys = colors[:, 0]
+    labels_by_grey = mask_ids.translate(greys)
+    greys_could_be_ids = _is_grey(colors) and INVALID not in labels_by_grey
+    if greys_could_be_ids and (labels_by_grey != mask_ids.translate(indices)).any():
+        raise ValueError(
+            f"its ids could be the palette's indices {indices[:8].tolist()} or their greys "
+            f"{greys[:8].tolist()}; save it without a palette, or set dataset.colors"
+        )
+
+
+def _is_grey(pixels: np.ndarray) -> bool:
+    red = pixels[..., :1]
+    green_and_blue = pixels[..., 1:3]
+    return bool((green_and_blue == red).all())
+
+
+def _ids_of_colors(mask: Image.Image, colors: Sequence[Color]) -> np.ndarray:
+    pixels = np.asarray(mask.convert("RGB"))
+    found = _as_one_number(pixels)
+    listed = _as_one_number(np.array(colors))
+    order = listed.argsort()
+    ranks = np.searchsorted(listed, found, sorter=order).clip(max=len(listed) - 1)
+    ids = order[ranks]
+    unlisted = listed[ids] != found
+    if unlisted.any():
+        color = pixels[unlisted][0].tolist()
+        raise ValueError(f"it has the colour {color}, which is not in dataset.colors")
+    return ids
+
+
+def _as_one_number(rgb: np.ndarray) -> np.ndarray:
+    return rgb.astype(np.int32) @ [2**16, 2**8, 1]

@@ -1,0 +1,74 @@
+"""Unlabelled image files for prediction, which are read as they are needed and never cached."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uqrun.core.task import Task
+from uqrun.data.images import UNREADABLE, read_image, resized
+from uqrun.data.listing import find_files, name_of
+from uqrun.data.prefetch import prefetched
+from uqrun.errors import Refusal
+
+
+def list_images(inputs: str | Path | Iterable[str | Path]) -> dict[Path, str]:
+    """Each image file, with its name within the folder that it was found under."""
+    if isinstance(inputs, str | Path):
+        inputs = [inputs]
+    names: dict[Path, str] = {}
+    for path in map(Path, inputs):
+        if not path.exists():
+            raise Refusal(f"There is no file or folder {path}.")
+        if not path.is_dir():
+            names[path] = path.name
+        elif files := find_files(path):
+            names |= {file: name_of(file, path) for file in files}
+        else:
+            raise Refusal(f"{path} holds no JPEG, PNG, BMP, TIFF or WebP image.")
+    return names
+
+
+@dataclass(frozen=True)
+class ImageFile:
+    path: Path
+    size: tuple[int, int]  # its own height and width
+    pixels: np.ndarray  # [channels, H, W], at the working size
+
+
+@dataclass(frozen=True)
+class FileBatch:
+    start: int
+    files: list[ImageFile]
+    images: Tensor
+
+
+@dataclass
+class NewImages:
+    paths: list[Path]
+    task: Task
+    problems: list[str] = field(default_factory=list)  # those of the files that were left out
+
+    def batches(self, size: int, device: torch.device) -> Iterator[FileBatch]:
+        starts = range(0, len(self.paths), size)
+        groups = (self.paths[start : start + size] for start in starts)
+        for start, files in zip(starts, prefetched(self._read, groups)):
+            if files:
+                pixels = np.array([file.pixels for file in files])
+                yield FileBatch(start, files, torch.from_numpy(pixels).to(device))
+
+    def _read(self, paths: list[Path]) -> list[ImageFile]:
+        files = []
+        for path in paths:
+            try:
+                image = read_image(path, self.task.channels)
+            except UNREADABLE as error:
+                self.problems.append(f"{path}: {error}")
+                continue
+            files.append(
+                ImageFile(path, (image.height, image.width), resized(image, self.task.size))
+            )
+        return files

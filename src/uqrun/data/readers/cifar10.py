@@ -1,0 +1,71 @@
+"""CIFAR-10 (Krizhevsky, 2009), with SVHN (Netzer et al., 2011) as its OOD set."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from uqrun.core.task import OOD
+from uqrun.data.directories import Directories
+from uqrun.data.readers.base import Description, Listing, Reader
+from uqrun.data.readers.published import numbered_blocks
+from uqrun.data.sources import Arrays, Block
+from uqrun.errors import damaged
+
+CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
+CIFAR_MD5 = "c58f30108f718f92721af3b95e74349a"
+SVHN_MD5 = "eb5a983be6a315427106f1b164d9cef3"
+
+
+@dataclass(kw_only=True)
+class Cifar10(Reader):
+    url: str
+    ood: bool
+    ood_url: str
+
+    def describe(self) -> Description:
+        return Description(classes=CLASSES, segmentation=False)
+
+    def list_splits(self, directories: Directories) -> Listing:
+        def archive() -> Path:
+            return directories.download("cifar-10-python.tar.gz", self.url, CIFAR_MD5)
+
+        def svhn() -> Arrays:
+            file = directories.download("test_32x32.mat", self.ood_url, SVHN_MD5)
+            return Arrays(str(file.absolute()), partial(_read_svhn, file), files=[file])
+
+        folder = directories.unpacked("cifar-10-batches-py", archive)
+        listing = Listing()
+        for split in ("train", "test"):
+            listing.sources[split] = Arrays(
+                origin=f"{folder.absolute()} ({split})",
+                read=partial(_read_cifar, folder, split),
+                files=sorted(folder.glob("*batch*")),
+                settings=split,
+            )
+        if self.ood:
+            listing.add_optional("ood", svhn)
+        return listing
+
+
+def _read_cifar(folder: Path, split: str) -> Iterator[Block]:
+    from torchvision.datasets import CIFAR10  # slow to import
+
+    try:  # the batches are pickles, which torchvision opens only with the published checksums
+        dataset = CIFAR10(folder.parent, train=split == "train")
+    except RuntimeError as error:
+        raise damaged(folder, "a file is missing or has changed") from error
+    return numbered_blocks(split, dataset.data, np.array(dataset.targets))
+
+
+def _read_svhn(file: Path) -> Iterator[Block]:
+    from scipy.io import loadmat, matlab  # slow to import
+
+    try:
+        images = np.moveaxis(loadmat(file)["X"], -1, 0)
+    except (OSError, ValueError, KeyError, zlib.error, matlab.MatReadError) as error:
+        raise damaged(file, error) from error
+    return numbered_blocks("ood", images, np.full(len(images), OOD))

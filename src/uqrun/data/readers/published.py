@@ -1,0 +1,38 @@
+"""What the readers of public data sets share."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from uqrun.data.directories import require_whole
+from uqrun.data.listing import pair
+from uqrun.data.sources import Block, Item
+from uqrun.errors import Refusal, listed
+
+IMAGES_PER_BLOCK = 4096
+
+
+def paired_by_stem(
+    folder: Path, images: list[Path], masks: list[Path], published_count: int | None
+) -> list[Item]:
+    """A stem ends at the first dot. Without `published_count`, a part of the split will do."""
+
+    def stem(path: Path) -> str:
+        return path.name.partition(".")[0]
+
+    pairing = pair(images, masks, stem, root=folder.parent)
+    if published_count:
+        require_whole(folder, len(pairing.items), published_count)
+    if pairing.problems or not pairing.items:
+        heading = f"{folder} is incomplete. Delete it and unpack it again."
+        raise Refusal(listed(heading, pairing.problems))
+    return pairing.items
+
+
+def numbered_blocks(split: str, images: np.ndarray, labels: np.ndarray) -> Iterator[Block]:
+    """For images that have no names of their own."""
+    names = [f"{split}/{number:05d}" for number in range(len(images))]
+    for start in range(0, len(images), IMAGES_PER_BLOCK):
+        part = slice(start, start + IMAGES_PER_BLOCK)
+        yield Block(names[part], images[part], labels[part])

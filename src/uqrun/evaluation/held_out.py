@@ -1,0 +1,71 @@
+"""The sinks that fit on held-out data: a calibrator on `val`, a conformal threshold on `calib`."""
+
+import logging
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from uqrun.calibration.conformal import Conformal, WeightedScores, merge
+from uqrun.calibration.scaling import Calibrator
+from uqrun.core.prediction import Prediction
+from uqrun.core.task import is_known
+from uqrun.data.image_set import ImageSet
+from uqrun.evaluation.loop import Batch, Sink
+from uqrun.runtime.device import Runtime
+
+log = logging.getLogger(__name__)
+
+SAMPLED_LOG_PROBS = 2**22  # about how many a calibrator sees
+
+
+class _Sample(NamedTuple):
+    start: int
+    log_probs: Tensor  # [n, C]
+    labels: Tensor  # [n]
+
+
+class CalibratorFit(Sink):
+    """Fits on a uniform sample of the known images or pixels."""
+
+    def __init__(self, calibrator: Calibrator, val: ImageSet, runtime: Runtime) -> None:
+        self._calibrator = calibrator
+        self._runtime = runtime
+        self._share = SAMPLED_LOG_PROBS / len(val.class_counts) / val.class_counts.sum()
+        self._samples: list[_Sample] = []
+
+    def update(self, batch: Batch, prediction: Prediction) -> None:
+        drawn = torch.rand(batch.labels.shape, device=batch.labels.device) < self._share
+        kept = is_known(batch.labels) & drawn
+        log_probs = prediction.log_probs.movedim(1, -1)[kept]
+        self._samples.append(_Sample(batch.start, log_probs.cpu(), batch.labels[kept].cpu()))
+
+    def finish(self) -> None:
+        samples = self._runtime.gather_lists(self._samples)
+        samples.sort(key=lambda sample: sample.start)
+        log_probs = torch.cat([sample.log_probs for sample in samples])
+        labels = torch.cat([sample.labels for sample in samples])
+        self._calibrator.fit(log_probs, labels)
+        self._calibrator.parameters = self._runtime.from_leader(lambda: self._calibrator.parameters)
+
+
+class ConformalFit(Sink):
+    def __init__(self, conformal: Conformal, calib: ImageSet, runtime: Runtime) -> None:
+        self._conformal = conformal
+        self._images = len(calib)
+        self._runtime = runtime
+        self._observed = WeightedScores(torch.zeros(0), torch.zeros(0, dtype=torch.float64))
+
+    def update(self, batch: Batch, prediction: Prediction) -> None:
+        observed = self._conformal.observe(prediction.log_probs, batch.labels)
+        self._observed = merge([self._observed, observed])
+
+    def finish(self) -> None:
+        self._conformal.fit(merge(self._runtime.gather(self._observed)))
+        if self._conformal.threshold.isinf():
+            log.warning(
+                "%d calibration images are too few for conformal.alpha=%g, "
+                "so every set holds all classes",
+                self._images,
+                self._conformal.alpha,
+            )

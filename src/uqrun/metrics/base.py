@@ -1,0 +1,138 @@
+"""The seam between a family of metrics and the rest of uqrun."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from uqrun.core.prediction import Prediction
+from uqrun.core.task import OOD, Task, is_known
+from uqrun.metrics.resampling import BLOCKS, Resampling
+from uqrun.scores.base import Score
+
+
+@dataclass(frozen=True, kw_only=True)
+class SetInfo:
+    """What is known of a set before any of it is scored."""
+
+    task: Task
+    images: int
+    fingerprint: str
+    scores: Sequence[Score]
+    for_detection: bool = (
+        False  # it has unknown labels, or supplies the negatives for a set that has
+    )
+    has_conformal_sets: bool = False
+    entropy_on_val: float | None = None
+
+    def resampling(self, *, bootstrap: bool) -> Resampling:
+        return Resampling(self.images, self.fingerprint, bootstrap)
+
+
+@dataclass
+class Outcomes:
+    """A batch's predictions beside their labels. The properties are [B, *S], like `labels`."""
+
+    prediction: Prediction
+    labels: Tensor
+    image_blocks: Tensor  # [B]
+
+    @cached_property
+    def block(self) -> Tensor:
+        spatial_axes = self.labels.ndim - 1
+        return self.image_blocks.view(-1, *[1] * spatial_axes)
+
+    @cached_property
+    def known(self) -> Tensor:
+        return is_known(self.labels)
+
+    @cached_property
+    def unknown(self) -> Tensor:
+        return self.labels == OOD
+
+    @cached_property
+    def weight(self) -> Tensor:
+        """1 for a known label and 0 for any other. Indexing by a mask would make the host wait."""
+        return self.known.double()
+
+    @cached_property
+    def true_class(self) -> Tensor:
+        return self.labels.clamp(min=0)
+
+    @cached_property
+    def wrong(self) -> Tensor:
+        return self.prediction.labels != self.labels
+
+    @cached_property
+    def known_confidence(self) -> Tensor:
+        return self.prediction.confidence * self.weight
+
+    def add_by_image(self, per_block: Tensor, values: Tensor) -> None:
+        """Add each image's total of `values` [B, ...] to its block of `per_block` [BLOCKS]."""
+        per_block.index_add_(0, self.image_blocks, image_totals(values))
+
+
+class Accumulator(nn.Module):
+    """Sums whose size does not depend on the set, and the formulas that read metrics from them.
+
+    The sums are float64 buffers, made by `per_block` or `sums`. They are added up over the ranks
+    and brought to the CPU before anything reads them.
+    """
+
+    # The metrics that every set's results list, with a null where they are undefined.
+    always_listed: ClassVar[tuple[str, ...]] = ()
+    why_undefined: ClassVar[dict[str, str]] = {}
+    needs_known_labels = True
+
+    def __init__(self, info: SetInfo) -> None:
+        super().__init__()
+        self.info = info
+
+    @classmethod
+    def applies_to(cls, info: SetInfo) -> bool:
+        return True
+
+    def update(self, outcomes: Outcomes) -> None:
+        """It runs on the device, and must not read a value back."""
+        raise NotImplementedError
+
+    def compute(self, resampling: Resampling) -> dict[str, Tensor]:
+        """Each metric's [R] values, NaN where it is undefined. Dots nest a name in metrics.json."""
+        raise NotImplementedError
+
+    def bounds(self, name: str) -> tuple[float, float]:
+        """The range to which a metric's interval is cut."""
+        return 0, 1
+
+    def curves(self) -> dict[str, Any]:
+        """Small arrays for the plots."""
+        return {}
+
+
+NOT_NEGATIVE = (0, math.inf)
+
+
+def sums(*shape: int) -> Tensor:
+    """Float64, in which counts are exact."""
+    return nn.Buffer(torch.zeros(shape, dtype=torch.float64))
+
+
+def per_block(*shape: int) -> Tensor:
+    return sums(BLOCKS, *shape)
+
+
+def image_totals(values: Tensor) -> Tensor:
+    """[B] from [B, ...]"""
+    return values.reshape(len(values), -1).sum(dim=1, dtype=torch.float64)
+
+
+def add_at(totals: Tensor, indices: tuple[Tensor, ...], weights: Tensor) -> None:
+    """totals[indices] += weights, where the indices may repeat. It is faster than index_put."""
+    flat_index, *later_indices = indices
+    for length, index in zip(totals.shape[1:], later_indices):
+        flat_index = flat_index * length + index
+    totals.view(-1).scatter_add_(0, flat_index.flatten(), weights.flatten())

@@ -1,0 +1,107 @@
+"""How well each score tells unknown images or pixels, the positives, from known ones."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from uqrun.metrics.base import Accumulator, Outcomes, SetInfo
+from uqrun.metrics.histogram import Histogram, cumulative_from_zero, to_bins, upper_edge
+from uqrun.metrics.ranking_formulas import ROUNDING
+from uqrun.metrics.resampling import Resampling
+
+KNOWN = 0
+UNKNOWN = 1
+ROC_POINTS = 101
+ENTROPY_BARS = 20
+
+
+@dataclass(frozen=True)
+class Negatives:
+    """The set that the known images or pixels come from, with its histogram for each score."""
+
+    info: SetInfo
+    histograms: dict[str, Histogram]
+
+
+class Detection(Accumulator):
+    needs_known_labels = False
+
+    def __init__(self, info: SetInfo) -> None:
+        super().__init__(info)
+        self.histograms = {score.name: Histogram(2) for score in info.scores}
+        self._as_submodules = nn.ModuleList(self.histograms.values())
+        self.negatives = Negatives(info, self.histograms)  # a set with none takes another's
+
+    @classmethod
+    def applies_to(cls, info: SetInfo) -> bool:
+        return info.for_detection
+
+    def update(self, outcomes: Outcomes) -> None:
+        known_or_unknown = outcomes.weight + outcomes.unknown
+        for score in self.info.scores:
+            bins = to_bins(score.sort_key(outcomes.prediction))
+            histogram = self.histograms[score.name]
+            histogram.add(outcomes.block, bins, known_or_unknown, kind=outcomes.unknown)
+
+    def compute(self, resampling: Resampling) -> dict[str, Tensor]:
+        if not self._has_positives():
+            return {}
+        resampled_negatives = self.negatives.info.resampling(bootstrap=resampling.bootstrap)
+        values = {}
+        for name, own in self.histograms.items():
+            of_negatives = self.negatives.histograms[name]
+            bins = own.occupied(resampling) | of_negatives.occupied(resampled_negatives)
+            known = of_negatives.read(resampled_negatives, bins)[..., KNOWN]
+            unknown = own.read(resampling, bins)[..., UNKNOWN]
+            for metric, value in detection_metrics(known, unknown).items():
+                values[f"detection.{name}.{metric}"] = value
+        return values
+
+    def curves(self) -> dict[str, Any]:
+        """Entropy's ROC curve, and its distribution on either side."""
+        if not self._has_positives():
+            return {}
+        known = self.negatives.histograms["entropy"].fine[:, KNOWN]
+        unknown = self.histograms["entropy"].fine[:, UNKNOWN]
+        (bins,) = (known + unknown).nonzero(as_tuple=True)
+        shares = {"known": known[bins] / known.sum(), "unknown": unknown[bins] / unknown.sum()}
+
+        false_rate = cumulative_from_zero(shares["known"].flip(0)).numpy()
+        true_rate = cumulative_from_zero(shares["unknown"].flip(0)).numpy()
+        # Points are spaced evenly along the curve, which can be steep or flat.
+        travelled = false_rate + true_rate
+        points = 2 * np.linspace(0, 1, ROC_POINTS)
+        roc = [np.interp(points, travelled, rate) for rate in (false_rate, true_rate)]
+
+        share_of_largest = upper_edge(bins).sigmoid()  # undoes the score's sort key
+        bars = {}
+        for side, share in shares.items():
+            bars[side], _ = np.histogram(share_of_largest, ENTROPY_BARS, (0, 1), weights=share)
+        return {"roc": roc, "entropy": bars}
+
+    def _has_positives(self) -> bool:
+        return bool(self.histograms["entropy"].coarse[..., UNKNOWN].any())
+
+
+def detection_metrics(known: Tensor, unknown: Tensor) -> dict[str, Tensor]:
+    """From histograms [R, bins] in which later bins have higher scores."""
+    negatives = known.flip(1)
+    positives = unknown.flip(1)
+    false_positives = negatives.cumsum(dim=1)
+    true_positives = positives.cumsum(dim=1)
+    all_negatives = false_positives[:, -1]
+    all_positives = true_positives[:, -1]
+
+    ranked_above = true_positives - positives / 2  # a tie counts as half
+    precision_sums = positives * true_positives / (true_positives + false_positives).clamp(min=1)
+    at_95 = torch.searchsorted(true_positives, 0.95 * all_positives.unsqueeze(1) - ROUNDING)
+    values = {
+        "auroc": (negatives * ranked_above).sum(dim=1) / all_negatives / all_positives,
+        "aupr": precision_sums.sum(dim=1) / all_positives,
+        "fpr95": false_positives.gather(1, at_95).squeeze(1) / all_negatives,
+    }
+    defined = (all_negatives > 0) & (all_positives > 0)
+    return {name: torch.where(defined, value, torch.nan) for name, value in values.items()}

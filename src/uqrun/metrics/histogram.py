@@ -1,0 +1,61 @@
+"""Histograms in place of sorting, so that ranking a larger set takes no more memory."""
+
+from dataclasses import dataclass
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from uqrun.metrics.base import add_at, per_block, sums
+from uqrun.metrics.resampling import Resampling
+
+FINE_BINS = 2**20  # behind the reported values
+COARSE_BINS = 2**12  # kept for each block, behind the intervals
+REACH = (
+    16.0  # bins are even in asinh(value) within ± this, so values up to 4 million keep their order
+)
+
+
+@dataclass(frozen=True)
+class Bins:
+    fine: Tensor
+    coarse: Tensor
+
+
+def to_bins(values: Tensor) -> Bins:
+    position = values.asinh() * (FINE_BINS / (2 * REACH)) + FINE_BINS // 2
+    fine = position.nan_to_num_().clamp_(0, FINE_BINS - 1).long()
+    return Bins(fine=fine, coarse=fine // (FINE_BINS // COARSE_BINS))
+
+
+def upper_edge(fine_bins: Tensor) -> Tensor:
+    return ((fine_bins.double() + 1 - FINE_BINS // 2) * (2 * REACH / FINE_BINS)).sinh()
+
+
+def cumulative_from_zero(counts: Tensor) -> Tensor:
+    return F.pad(counts.cumsum(dim=0), (1, 0))
+
+
+class Histogram(nn.Module):
+    """Sums by bin. In `Histogram(2)` a last axis keeps two kinds apart, as right and wrong."""
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.fine = sums(FINE_BINS, *shape)
+        self.coarse = per_block(COARSE_BINS, *shape)
+
+    def add(self, block: Tensor, bins: Bins, weights: Tensor, kind: Tensor | None = None) -> None:
+        last_index = () if kind is None else (kind,)
+        add_at(self.fine, (bins.fine, *last_index), weights)
+        add_at(self.coarse, (block, bins.coarse, *last_index), weights)
+
+    def occupied(self, resampling: Resampling) -> Tensor:
+        """A mask of the bins that hold anything, for a histogram of two kinds."""
+        by_block = self.coarse if resampling.bootstrap else self.fine.unsqueeze(0)
+        first_kind, second_kind = by_block.unbind(dim=2)
+        return (first_kind + second_kind).amax(dim=0) > 0
+
+    def read(self, resampling: Resampling, bins: Tensor) -> Tensor:
+        """[R, bins, *shape], for a mask from `occupied`."""
+        if resampling.bootstrap:
+            return resampling.total(self.coarse[:, bins])
+        return self.fine[bins].unsqueeze(0)

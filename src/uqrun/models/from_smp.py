@@ -1,0 +1,68 @@
+"""Segmenters from segmentation-models-pytorch, given the dropout that they lack."""
+
+import inspect
+
+import torch.fx
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from uqrun.errors import Refusal, suggest
+from uqrun.models.dropout import Rate, drop
+
+torch.fx.wrap("drop")  # tracing keeps a function whole only where its own module says so
+
+DEEPEST = 3  # how many of the encoder's features get dropout
+
+
+class Smp(nn.Module):
+    """Any architecture, at any image size, with channel dropout on the encoder's deepest features.
+
+    The encoder comes before all dropout, so MC dropout runs it once for all draws.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        num_classes: int,
+        architecture: str,
+        encoder: str,
+        pretrained: bool,
+        dropout: Rate,
+    ) -> None:
+        import segmentation_models_pytorch as smp  # slow to import
+
+        super().__init__()
+        if architecture.lower() not in smp.MODEL_ARCHITECTURES_MAPPING:
+            hint = suggest(architecture, smp.MODEL_ARCHITECTURES_MAPPING)
+            raise Refusal(f"model.architecture: smp has no {architecture}. {hint}")
+        model = smp.create_model(
+            architecture,
+            encoder_name=encoder,
+            encoder_weights=_weights_option(encoder) if pretrained else None,
+            in_channels=in_channels,
+            classes=num_classes,
+        )
+        if len(inspect.signature(model.decoder.forward).parameters) > 1:
+            raise Refusal(
+                f"model.architecture={architecture} has a decoder of its own kind. "
+                "Use model=custom."
+            )
+        self.encoder = model.encoder
+        self.decoder = model.decoder
+        self.segmentation_head = model.segmentation_head
+        self.dropout = dropout
+        self.stride = self.encoder.output_stride
+
+    def forward(self, x: Tensor) -> Tensor:
+        height = x.shape[2]
+        width = x.shape[3]
+        to_whole_strides = (0, -width % self.stride, 0, -height % self.stride)
+        features = list(self.encoder(F.pad(x, to_whole_strides)))
+        dropped = [drop(feature, self.dropout, self.training) for feature in features[-DEEPEST:]]
+        logits = self.segmentation_head(self.decoder(features[:-DEEPEST] + dropped))
+        return logits[:, :, :height, :width]
+
+
+def _weights_option(encoder: str) -> str | bool:
+    is_from_timm = encoder.startswith("tu-")
+    return True if is_from_timm else "imagenet"

@@ -1,0 +1,151 @@
+"""Faster forms of a trained network. If one does not give the same outputs, the network serves."""
+
+import copy
+import logging
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+from uqrun.core.task import Task
+from uqrun.models.builder import example_input_for
+from uqrun.models.weights import State
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class SplitNetwork:
+    """`suffix(*prefix(x))` is the network. Draws that differ only late share the prefix."""
+
+    prefix: Callable[[Tensor], tuple[Any, ...]]
+    suffix: Callable[..., Tensor]
+
+
+def for_inference(network: nn.Module, task: Task) -> nn.Module:
+    """The same function, with batch norm folded into the convolutions and channels last."""
+    return with_channels_last(_with_batch_norm_folded(network, task), task)
+
+
+def copies_for_inference(network: nn.Module, states: list[State], task: Task) -> list[nn.Module]:
+    """The network with each of some other weights."""
+    copies = []
+    for state in states:
+        twin = copy.deepcopy(network)
+        twin.load_state_dict(state)
+        copies.append(for_inference(twin, task))
+    return copies
+
+
+@torch.no_grad()
+def with_channels_last(network: nn.Module, task: Task) -> nn.Module:
+    """A converted copy, or the network itself if it views tensors in a way that forbids that."""
+    try:
+        converted = copy.deepcopy(network)
+        for module in converted.modules():
+            if isinstance(module, nn.Conv2d):
+                module.to(memory_format=torch.channels_last)
+        converted(example_input_for(network, task))
+    except RuntimeError:
+        return network
+    return converted
+
+
+@torch.no_grad()
+def split_where(network: nn.Module, task: Task, reached: Callable[[], bool]) -> SplitNetwork:
+    """The prefix is all that runs before the operation which turns `reached()` true."""
+    x = example_input_for(network, task)
+    try:
+        split = _split(_trace(network), x, reached)
+        features = split.prefix(x.clone())
+        split.suffix(*features)  # once more than needed: it must not change what it is given
+        _require_same_outputs(split.suffix(*features), network, x)
+    except Exception as error:  # tracing runs the user's code on proxies, which can raise anything
+        log.debug("Every draw runs the whole network: %s", error)
+        return SplitNetwork(prefix=lambda x: (x,), suffix=lambda x: network(x.clone()))
+    return split
+
+
+@torch.no_grad()
+def _with_batch_norm_folded(network: nn.Module, task: Task) -> nn.Module:
+    x = example_input_for(network, task)
+    try:
+        folded = _fold(_trace(network))
+        _require_same_outputs(folded(x.clone()), network, x)
+    except Exception as error:
+        log.debug("Batch norm is not folded: %s", error)
+        return network
+    return folded
+
+
+def _require_same_outputs(outputs: Tensor, network: nn.Module, x: Tensor) -> None:
+    expected = network(x.clone())
+    relative_tolerance = 1e-2 if x.is_cuda else 1e-4  # CUDA's convolutions may round to TF32
+    tolerance = relative_tolerance * float(expected.abs().max())
+    torch.testing.assert_close(outputs, expected, rtol=0, atol=tolerance)
+
+
+def _trace(network: nn.Module) -> fx.GraphModule:
+    if isinstance(network, fx.GraphModule):
+        return network
+    wrapped = nn.Sequential(network)  # so that hooks on the network itself are traced too
+    return fx.symbolic_trace(wrapped).eval()
+
+
+def _fold(traced: fx.GraphModule) -> fx.GraphModule:
+    calls = [node for node in traced.graph.nodes if node.op == "call_module"]
+    modules = {node: traced.get_submodule(node.target) for node in calls}
+    uses = Counter(modules.values())
+    for node, norm in modules.items():
+        if type(norm) is not nn.BatchNorm2d or norm.running_mean is None:
+            continue
+        (source,) = node.all_input_nodes
+        convolution = modules.get(source)
+        if type(convolution) is not nn.Conv2d:
+            continue
+        is_shared = uses[convolution] > 1 or len(source.users) > 1
+        has_hooks = convolution._forward_hooks or norm._forward_hooks or norm._forward_pre_hooks
+        if is_shared or has_hooks:
+            continue
+        source.target = f"folded_{source.name}"
+        traced.add_module(source.target, fuse_conv_bn_eval(convolution, norm))
+        node.replace_all_uses_with(source)
+        traced.graph.erase_node(node)
+    traced.delete_all_unused_submodules()
+    traced.recompile()
+    return traced
+
+
+def _split(traced: fx.GraphModule, x: Tensor, reached: Callable[[], bool]) -> SplitNetwork:
+    if reached():
+        raise RuntimeError("tracing set off the condition")
+    nodes = list(traced.graph.nodes)
+    interpreter = fx.Interpreter(traced)
+    interpreter.env[nodes[0]] = x
+    for position in range(1, len(nodes)):
+        interpreter.env[nodes[position]] = interpreter.run_node(nodes[position])
+        if reached():
+            return _as_two_modules(traced, early=nodes[:position], late=nodes[position:])
+    raise RuntimeError("the traced network never meets the condition")
+
+
+def _as_two_modules(
+    traced: fx.GraphModule, early: list[fx.Node], late: list[fx.Node]
+) -> SplitNetwork:
+    handed_over = [node for node in early if not set(node.users).isdisjoint(late)]
+
+    prefix = fx.Graph()
+    copies: dict[fx.Node, Any] = {}
+    for node in early:
+        copies[node] = prefix.node_copy(node, copies.__getitem__)
+    prefix.output(tuple(copies[node] for node in handed_over))
+
+    suffix = fx.Graph()
+    copies = {node: suffix.placeholder(f"feature_{n}") for n, node in enumerate(handed_over)}
+    for node in late:
+        copies[node] = suffix.node_copy(node, copies.__getitem__)
+    return SplitNetwork(fx.GraphModule(traced, prefix), fx.GraphModule(traced, suffix))

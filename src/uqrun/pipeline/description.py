@@ -1,0 +1,65 @@
+"""A run's results as metrics.json has them."""
+
+import platform
+from dataclasses import asdict
+from datetime import datetime, timezone
+from typing import Any
+
+from uqrun import __version__
+from uqrun.methods.mc_dropout import McDropout
+from uqrun.metrics.histogram import FINE_BINS
+from uqrun.metrics.pavpu import PATCH
+from uqrun.metrics.reliability import ECE_BINS
+from uqrun.metrics.resampling import BLOCKS, REPLICATES
+from uqrun.pipeline.run import Results
+from uqrun.storage.run_folder import SCHEMA_VERSION
+
+VALIDATION_METRICS = ("accuracy", "miou", "nll", "ece", "entropy")
+
+
+def describe(results: Results) -> dict[str, Any]:
+    """All but the `config` and `choices`, which are the command line's to add."""
+    predictor = results.predictor
+    description: dict[str, Any] = {
+        "schema_version": SCHEMA_VERSION,
+        "finished_at": datetime.now(timezone.utc).isoformat(),
+        "environment": {
+            "uqrun": __version__,
+            "python": platform.python_version(),
+            **predictor.runtime.describe(),
+        },
+        "conventions": _conventions(results),
+        "task": asdict(predictor.task),
+        "estimators": predictor.method.num_estimators,
+        "parameters": predictor.parameter_count,
+        "checkpoints": [asdict(checkpoint) for checkpoint in results.checkpoints],
+        "timings": results.timings,
+        "validation": {name: results.held_out.final[name] for name in VALIDATION_METRICS},
+        "roles": {name: asdict(role) for name, role in results.tests.roles.items()},
+        **results.tests.sections,
+        "undefined": results.tests.undefined,
+        "missing": results.data.missing,
+    }
+    if predictor.calibrator:
+        description["calibration"] = predictor.calibrator.describe()
+        description["validation"]["uncalibrated_nll"] = results.held_out.uncalibrated["nll"]
+    return description
+
+
+def _conventions(results: Results) -> dict[str, Any]:
+    """Runs share a table only if these are equal, so a change to them needs a migration."""
+    method = results.predictor.method
+    return {
+        "ece_bins": ECE_BINS,
+        "rank_bins": FINE_BINS,
+        "pavpu_patch": PATCH,
+        "positive_class": "unknown",
+        "pooling": "mean of probabilities; all of a set's labels pooled",
+        "resolution": list(results.data.task.size),
+        "masks": method.masks if isinstance(method, McDropout) else None,
+        "intervals": (
+            f"95%, from {REPLICATES} resamples of {BLOCKS} blocks of images; "
+            "for ece, adaptive_ece, mce and smooth_ece "
+            "they show the spread of an estimator that is biased upwards"
+        ),
+    }

@@ -1,0 +1,113 @@
+"""Scoring the test sets, one at a time. One pass gives the results before and after calibration."""
+
+import time
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from uqrun.core.roles import Role
+from uqrun.data.dataset import Data
+from uqrun.data.image_set import ImageSet
+from uqrun.data.shifts import Shift
+from uqrun.evaluation.examples import Examples
+from uqrun.evaluation.loop import Evaluator
+from uqrun.evaluation.set_metrics import SetMetrics
+from uqrun.evaluation.summary import summarise
+from uqrun.metrics.base import SetInfo
+from uqrun.pipeline.held_out import HeldOutResults
+from uqrun.pipeline.listener import Listener
+from uqrun.pipeline.predictor import Predictor
+
+# The sections of metrics.json.
+FINAL = "results"
+UNCALIBRATED = "uncalibrated"
+
+
+@dataclass
+class TestResults:
+    sections: dict[str, dict[str, Any]] = field(default_factory=dict)  # each has every set
+    roles: dict[str, Role] = field(default_factory=dict)
+    undefined: dict[str, str] = field(default_factory=dict)
+    resamples: dict[str, np.ndarray] = field(default_factory=dict)
+    curves: dict[str, Any] = field(default_factory=dict)
+    examples: dict[str, np.ndarray] = field(default_factory=dict)
+    seconds_on_test: float = 0
+
+    def add(self, section: str, metrics: SetMetrics) -> None:
+        """Keep what is small, so that the set's sums can be freed."""
+        summary = summarise(metrics)
+        self.sections.setdefault(section, {})[metrics.name] = summary.results
+        key = metrics.name if section == FINAL else f"{section}.{metrics.name}"
+        self.undefined |= {f"{key}.{name}": why for name, why in summary.undefined.items()}
+        if metrics.replicates:
+            fields = [(name, np.float32) for name in metrics.replicates]
+            self.resamples[key] = np.rec.fromarrays(list(metrics.replicates.values()), fields)
+        if not self.roles[metrics.name].is_shifted:
+            self.curves[key] = metrics.curves()
+
+    def add_examples(self, name: str, examples: Examples) -> None:
+        role = self.roles[name]
+        if role.is_rotated or not role.is_shifted:
+            self.examples |= {f"{name}/{key}": values for key, values in examples.arrays.items()}
+
+
+def score_test_sets(
+    predictor: Predictor,
+    evaluator: Evaluator,
+    data: Data,
+    shifts: list[Shift],
+    held_out: HeldOutResults,
+    listener: Listener,
+) -> TestResults:
+    sets = data.tests | {shift.set_name: data.tests["test"].shifted(shift) for shift in shifts}
+    some_set_lacks_negatives = any(not images.class_counts.any() for images in sets.values())
+    results = TestResults(roles={name: _role(name, images) for name, images in sets.items()})
+    on_test: dict[str, SetMetrics] = {}
+
+    for name, images in sets.items():  # `test` comes first
+        started = time.monotonic()
+        supplies_negatives = name == "test" and some_set_lacks_negatives
+        info = SetInfo(
+            task=data.task,
+            images=len(images),
+            fingerprint=images.fingerprint,
+            scores=predictor.scores,
+            for_detection=images.unknown_count > 0 or supplies_negatives,
+        )
+        sections = _metrics_by_section(name, info, predictor, held_out)
+        examples = Examples(info, evaluator.runtime)
+        sinks = [*sections.values(), examples, *listener.sinks_for(name, images)]
+        evaluator.feed(name, images, predictor.predict, sinks)
+        if name == "test":
+            on_test = sections
+            results.seconds_on_test = time.monotonic() - started
+
+        if evaluator.runtime.leader:
+            results.add_examples(name, examples)
+            for section, metrics in sections.items():
+                if not images.class_counts.any():
+                    metrics.take_negatives_from(on_test[section])
+                results.add(section, metrics)
+    return results
+
+
+def _role(name: str, images: ImageSet) -> Role:
+    if images.shift:
+        return images.shift.role
+    return Role("main" if name == "test" else "other")
+
+
+def _metrics_by_section(
+    name: str, info: SetInfo, predictor: Predictor, held_out: HeldOutResults
+) -> dict[str, SetMetrics]:
+    final = replace(
+        info,
+        entropy_on_val=held_out.final["entropy"],
+        has_conformal_sets=predictor.conformal is not None,
+    )
+    sections = {FINAL: SetMetrics(name, final, predictor.runtime)}
+    if predictor.calibrator:
+        before = replace(info, entropy_on_val=held_out.uncalibrated["entropy"])
+        sections[UNCALIBRATED] = SetMetrics(name, before, predictor.runtime, uncalibrated=True)
+    return sections

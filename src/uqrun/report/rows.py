@@ -1,0 +1,109 @@
+"""A table's row: one configuration on one test set, over its seeds and against a baseline."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from uqrun.report import intervals
+from uqrun.report.columns import column, columns_for, metric_values
+from uqrun.report.intervals import Interval
+from uqrun.report.runs import Costs, Run
+
+SEEDS_FOR_A_MARK = 3
+
+
+@dataclass
+class Cell:
+    mean: float
+    interval: Interval | None = None
+    difference: float | None = None  # from the baseline
+    difference_interval: Interval | None = None
+    verdict: str = ""
+
+
+@dataclass(eq=False)
+class Row:
+    label: str
+    test_set: str
+    by_seed: dict[int, Run] = field(default_factory=dict)
+    baseline: "Row | None" = None
+
+    @property
+    def runs(self) -> list[Run]:
+        return [self.by_seed[seed] for seed in sorted(self.by_seed)]
+
+    @property
+    def first_run(self) -> Run:
+        return self.by_seed[min(self.by_seed)]
+
+    @property
+    def method(self) -> str:
+        return self.first_run.method
+
+    @property
+    def costs(self) -> Costs:
+        return Costs(*np.mean([run.costs for run in self.runs], axis=0).tolist())
+
+    @cached_property
+    def cells(self) -> dict[str, Cell]:
+        cells = {name: Cell(sum(values) / len(values)) for name, values in self._values.items()}
+        replicates = self._replicates(list(cells), stream=0)
+        if replicates is not None:
+            for cell, interval in zip(cells.values(), intervals.percentile_intervals(replicates)):
+                cell.interval = interval
+        if self.baseline:
+            shared = {name: cell for name, cell in cells.items() if name in self.baseline.cells}
+            self._compare(shared, self.baseline)
+        return cells
+
+    @cached_property
+    def _values(self) -> dict[str, list[float]]:
+        """The metrics that every seed defines, with each seed's value."""
+        by_seed = [metric_values(run.results[self.test_set]) for run in self.runs]
+        names = [listed.name for listed in columns_for(by_seed[0])]
+        return {
+            name: [values[name] for values in by_seed]
+            for name in names
+            if all(name in values for values in by_seed)
+        }
+
+    def _replicates(self, names: list[str], stream: int) -> np.ndarray | None:
+        if not names or any(self.test_set not in run.resamples for run in self.runs):
+            return None
+        values = np.array([self._values[name] for name in names]).T
+        tables = [run.resamples[self.test_set] for run in self.runs]
+        replicates = np.array([[table[name] for name in names] for table in tables])
+        return intervals.replicates_of_mean(values, replicates, stream)
+
+    def _compare(self, cells: dict[str, Cell], baseline: "Row") -> None:
+        for name, cell in cells.items():
+            cell.difference = cell.mean - baseline.cells[name].mean
+        same_seeds = self.by_seed.keys() == baseline.by_seed.keys()
+        ours = self._replicates(list(cells), stream=0)
+        theirs = baseline._replicates(list(cells), stream=0 if same_seeds else 1)
+        if ours is None or theirs is None:
+            return
+
+        fewest_seeds = min(len(self.by_seed), len(baseline.by_seed))
+        may_mark = fewest_seeds >= SEEDS_FOR_A_MARK or self._has_networks_of(baseline)
+        same_predictions = _differ_only_by_rounding(cells)
+        differences = intervals.percentile_intervals(ours - theirs)
+        for (name, cell), interval in zip(cells.items(), differences):
+            cell.difference_interval = interval
+            can_differ = not same_predictions or name.startswith("conformal.")
+            if interval and may_mark and can_differ:
+                cell.verdict = intervals.verdict(interval, column(name).better)
+
+    def _has_networks_of(self, other: "Row") -> bool:
+        """Then the luck of training cannot explain a difference."""
+        if self.by_seed.keys() != other.by_seed.keys():
+            return False
+        pairs = zip(self.runs, other.runs)
+        return all(ours.checkpoint_keys == theirs.checkpoint_keys for ours, theirs in pairs)
+
+
+def _differ_only_by_rounding(cells: dict[str, Cell]) -> bool:
+    """Rounding can move a prediction over a bin's edge, and so change a metric that ranks."""
+    smooth = [cells[name] for name in ("nll", "entropy") if name in cells]
+    return all(abs(cell.difference or 0) < intervals.ROUNDING for cell in smooth)

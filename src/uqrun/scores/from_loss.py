@@ -1,0 +1,14 @@
+"""A score that the loss reads from a single pass, such as the energy of logits."""
+
+from torch import Tensor
+
+from uqrun.core.prediction import Prediction
+from uqrun.scores.base import Score
+
+
+class FromLoss(Score):
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __call__(self, prediction: Prediction) -> Tensor:
+        return prediction.draws.loss_scores[self.name]

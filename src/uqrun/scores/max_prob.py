@@ -1,0 +1,17 @@
+"""One less the largest probability (Hendrycks and Gimpel, 2017)."""
+
+from torch import Tensor
+
+from uqrun.core.prediction import Prediction
+from uqrun.scores.base import Score
+
+
+class MaxProb(Score):
+    name = "max_prob"
+    follows_calibration = True
+
+    def __call__(self, prediction: Prediction) -> Tensor:
+        return prediction.log_error.exp()
+
+    def sort_key(self, prediction: Prediction) -> Tensor:
+        return prediction.error_log_odds

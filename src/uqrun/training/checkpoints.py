@@ -1,0 +1,116 @@
+"""The checkpoint store. A recipe's folder has its state while it trains, and then its weights."""
+
+import io
+import logging
+import pickle
+import time
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from uqrun.models.weights import State, serialise
+from uqrun.storage.files import digest, read_json, write_bytes, write_json
+
+log = logging.getLogger(__name__)
+
+DAMAGE = (zipfile.BadZipFile, pickle.UnpicklingError, ValueError, RuntimeError, EOFError)
+TRAINING_PER_SAVING = 20  # an epoch's end is saved if training has taken this many times as long
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path
+    launch: str  # names the command, so that `retrain` trains once for all its jobs
+    retrain: bool
+
+    def checkpoint(self, key: str) -> "Checkpoint":
+        return Checkpoint(self.folder / key)
+
+    def reusable_record(self, checkpoint: "Checkpoint") -> dict[str, Any] | None:
+        record = checkpoint.record()
+        if record and self.retrain and record["launch"] != self.launch:
+            return None
+        return record
+
+
+class Checkpoint:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.key = folder.name
+        self.lock = folder / "lock"
+        self._record = folder / "done.json"
+        self._latest = folder / "state.pt"
+        self._previous = folder / "state.previous.pt"
+        self._saved_at = time.monotonic()
+        self._saving_took = 0.0
+
+    def is_due(self, minutes: float, *, epoch_end: bool) -> bool:
+        unsaved_seconds = time.monotonic() - self._saved_at
+        if epoch_end and unsaved_seconds >= TRAINING_PER_SAVING * self._saving_took:
+            return True
+        return unsaved_seconds >= 60 * minutes
+
+    def save_state(self, state: dict[str, Any]) -> None:
+        started = time.monotonic()
+        buffer = io.BytesIO()
+        torch.save(state, buffer)
+        write_bytes(self._latest, buffer.getbuffer(), keep_as=self._previous)
+        self._saved_at = time.monotonic()
+        self._saving_took = self._saved_at - started
+
+    def load_state(self) -> dict[str, Any] | None:
+        """The newest state that is whole."""
+        for path in (self._latest, self._previous):
+            if not path.exists():
+                continue
+            try:
+                return _read_state(path.read_bytes())
+            except DAMAGE as error:
+                log.warning(
+                    "The checkpoint %s is damaged (%s); going back to the one before it",
+                    path,
+                    error,
+                )
+                path.replace(path.with_suffix(".damaged"))
+        return None
+
+    def save_weights(self, name: str, state: State) -> str:
+        """Returns the file's digest, for the record."""
+        content = serialise(state)
+        write_bytes(self._weights_file(name), content)
+        return digest(content)
+
+    def load_weights(self, name: str) -> State:
+        return safetensors.torch.load(self._weights_file(name).read_bytes())
+
+    def finish(self, record: dict[str, Any]) -> None:
+        write_json(self._record, record)
+        self._previous.unlink(missing_ok=True)
+        self._latest.unlink(missing_ok=True)
+
+    def record(self) -> dict[str, Any] | None:
+        """What `finish` stored, if every file that it names is still as it was written."""
+        if not self._record.exists():
+            return None
+        try:
+            record = read_json(self._record)
+            for name, expected in record["files"].items():
+                if digest(self._weights_file(name).read_bytes()) != expected:
+                    raise ValueError(f"{name}.safetensors has changed")
+        except (FileNotFoundError, ValueError) as error:
+            log.warning("The checkpoint %s is damaged (%s); training it again", self.folder, error)
+            return None
+        return record
+
+    def _weights_file(self, name: str) -> Path:
+        return self.folder / f"{name}.safetensors"
+
+
+def _read_state(content: bytes) -> dict[str, Any]:
+    if zipfile.ZipFile(io.BytesIO(content)).testzip():  # torch.load does not look at the checksums
+        raise ValueError("a checksum differs")
+    return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)

@@ -1,0 +1,75 @@
+"""Conformal sets."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from commands import DIGITS, ROADS, run, saved
+from generated import calibrated_case
+
+from uqrun.calibration.conformal import Aps, Threshold, merge
+from uqrun.core.prediction import at_label
+
+KINDS = {"threshold": Threshold, "aps": Aps, "raps": lambda alpha: Aps(alpha, penalty=0.05, free=1)}
+
+
+@pytest.mark.parametrize(
+    ("count", "alpha"), [(8, 0.1), (9, 0.1), (19, 0.05), (99, 0.3), (100_000, 0.1)]
+)
+def test_the_threshold_has_the_exact_finite_sample_rank(count, alpha):
+    log_probs, labels = calibrated_case((count,))
+    conformal = Threshold(alpha)
+    conformal.fit(
+        merge([conformal.observe(*part) for part in zip(log_probs.split(999), labels.split(999))])
+    )
+    rank = math.ceil(round((count + 1) * (1 - alpha), 6))
+    assert (
+        conformal.threshold
+        == [*sorted((-at_label(log_probs, labels)).tolist()), math.inf][rank - 1]
+    )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("count", "pixels", "resplits"),
+    [(9, (), 800), (24, (), 500), (5000, (), 20), (24, (3, 4), 200)],
+)
+def test_coverage_over_many_resplits(kind, count, pixels, resplits):
+    log_probs, labels = calibrated_case((count + 2000, *pixels), sharpness=2)
+    conformal, coverages = KINDS[kind](0.1), []
+    for _ in range(resplits):
+        order = torch.randperm(len(labels))
+        calib, test = order[:count], order[count : count + 500]
+        conformal.fit(conformal.observe(log_probs[calib], labels[calib]))
+        coverages.append(
+            float(at_label(conformal.sets(log_probs[test]), labels[test]).float().mean())
+        )
+    error = 3 * np.std(coverages) / resplits**0.5 + 0.004
+    assert 0.9 - error <= np.mean(coverages) <= 0.9 + 1 / (count + 1) + error
+
+
+def test_each_image_weighs_the_same_however_many_pixels_are_labelled():
+    log_probs, labels = calibrated_case((40, 6, 6))
+    labels[::2, 1:] = -1
+    labels[0] = -1
+    conformal = Threshold(0.2)
+    conformal.fit(conformal.observe(log_probs, labels))
+
+    def bound(threshold):
+        missed = (-at_label(log_probs, labels) > threshold) & (labels >= 0)
+        return float(((missed.sum((1, 2)) / (labels >= 0).sum((1, 2)))[1:].sum() + 1) / 40)
+
+    assert bound(conformal.threshold) <= 0.2 < bound(conformal.threshold * 0.999)
+
+
+@pytest.mark.parametrize("overrides", [[*ROADS, "dataset.images=120"], DIGITS])
+def test_conformal_results_match_the_saved_sets(overrides):
+    found = run("run", *overrides, "conformal=aps", "conformal.alpha=0.3", "save_predictions=true")
+    arrays = saved("run")
+    labels, sizes = arrays["labels"], arrays["sets"].sum(1)
+    covered = np.take_along_axis(arrays["sets"], labels[:, None].astype(int), 1)[:, 0]
+    worst = min(covered[labels == label].mean() for label in np.unique(labels))
+    expected = [covered.mean(), sizes.mean(), (sizes == 0).mean(), worst]
+    assert list(found["results"]["test"]["conformal"].values()) == pytest.approx(expected)
+    assert 0.5 < covered.mean() < 0.95

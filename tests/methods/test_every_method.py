@@ -1,0 +1,36 @@
+"""What every method must pass. A new option in conf/method joins by itself."""
+
+import pytest
+from commands import QUICK, TASKS, options, read, run
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("method", options("method"))
+def test_every_method_runs_on_both_tasks(task, method):
+    metrics = run(
+        "run", *TASKS[task], f"method={method}", *QUICK.get(method, []), "num_estimators=3"
+    )
+    test = metrics["results"]["test"]
+    assert test["intervals"]["nll"][0] < test["nll"] < test["intervals"]["nll"][1]
+    assert (
+        test["mutual_information"] is None
+        if method == "baseline"
+        else test["mutual_information"] > 0
+    )
+    assert ("energy" in metrics["results"]["ood"]["detection"]) == (method == "baseline")
+    assert read("run/status.json")["state"] == "finished"
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("method", ["mc_dropout", "dec"])
+def test_every_calibrator_and_conformal_option_composes(store, task, method):
+    for calibration, conformal in zip(options("calibration") * 2, options("conformal")):
+        choices = (
+            f"method={method}",
+            f"calibration={calibration}",
+            f"conformal={conformal}",
+            "conformal.alpha=0.4",
+        )
+        metrics = run("run", store, *TASKS[task], *choices)
+        assert ("uncalibrated" in metrics) == (calibration != "none")
+        assert ("conformal" in metrics["results"]["test"]) == (conformal != "none")

@@ -1,0 +1,86 @@
+"""Run folders as released versions wrote them. They are never regenerated.
+
+`schema_1` has generated data. The others were run in their own folder, on the images in `data`.
+"""
+
+import csv
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from commands import ROOT, call, read, run, saved
+
+from uqrun.predict import load
+
+STORED = ROOT / "tests/stored"
+
+FOLDERS = sorted(STORED.glob("schema_*"))
+
+each_folder = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+
+
+@pytest.fixture(autouse=True)
+def beside_their_data():
+    shutil.copytree(STORED / "data", "data")
+
+
+def overrides_of(folder):
+    return read(folder / "status.json")["overrides"]
+
+
+def images_of(folder):
+    if (folder / "test_images").exists():
+        return folder / "test_images"
+    root = Path(read(folder / "metrics.json")["config"]["dataset"]["root"])
+    return [root / name for name in saved(folder)["names"]]
+
+
+@each_folder
+def test_it_predicts_what_it_did(folder):
+    found = list(load(folder, "cpu").predict(images_of(folder)))
+    expected = saved(folder)
+    np.testing.assert_allclose([one.probs for one in found], expected["probs"], atol=1e-4)
+    for name in expected.keys() - {"names", "probs", "labels", "sets"}:
+        np.testing.assert_allclose([one.scores[name] for one in found], expected[name], atol=1e-4)
+    if "sets" in expected:
+        assert (np.array([one.set for one in found]) == expected["sets"]).mean() > 0.999
+
+
+@each_folder
+def test_it_is_reported_with_its_intervals_and_plots(folder):
+    call("uqrun-report", folder, "--out", "report")
+    metrics = read(folder / "metrics.json")
+    nll = metrics["results"]["test"]["nll"]
+    assert f"{nll:.4f} ±" in Path("report/report.md").read_text("utf-8")
+    expected = {"reliability", "training", "examples_test"}
+    if metrics["config"]["shifts"]:
+        expected |= {"shifts", "rotated"}
+    assert expected <= {path.stem for path in Path("report").rglob("*.png")}
+
+
+@each_folder
+def test_its_weights_give_its_results(folder):
+    stored = read(folder / "metrics.json")
+    overrides = overrides_of(folder)
+    tolerance = 1e-3
+    if stored["choices"]["method"] == "swag":
+        overrides.append("method.weight_decay=0")
+    if stored["choices"]["method"] == "ensemble":  # the weights are those of its first member
+        overrides.append("method=baseline")
+        tolerance = 0.4
+    found = run("run", *overrides, f"weights='{folder}'")["results"]["test"]
+    assert found["nll"] == pytest.approx(stored["results"]["test"]["nll"], abs=tolerance)
+    assert found["fingerprint"] == stored["results"]["test"]["fingerprint"]
+
+
+@each_folder
+def test_it_shares_a_row_with_a_new_run_of_its_recipe(folder):
+    overrides = overrides_of(folder)
+    if "method=swag" in overrides:
+        overrides.append("method.weight_decay=0")
+    run("new", *overrides, "seed=1")
+    call("uqrun-report", folder, "new", "--out", "report", "--figures", "none")
+    with open("report/report.csv", encoding="utf-8") as file:
+        rows = {(line["method"], line["seeds"]) for line in csv.DictReader(file)}
+    assert rows == {(read(folder / "metrics.json")["choices"]["method"], "2")}
