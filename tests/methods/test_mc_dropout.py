@@ -21,7 +21,7 @@ def test_the_fast_path_of_mc_dropout_gives_the_plain_one(name, last_layer):
     with DropoutCounter() as counter:
         network(x)
     torch.manual_seed(0)
-    masks = DropoutSampler(4, unsampled=counter.calls - 1 if last_layer else 0, stratified=True)
+    masks = DropoutSampler(4, calls_to_skip=counter.calls - 1 if last_layer else 0, stratified=True)
     for draw in found:
         with masks:
             torch.testing.assert_close(draw, network(x), atol=1e-4, rtol=1e-4)
@@ -58,7 +58,7 @@ def test_draws_never_repeat_the_batch():
 @pytest.mark.parametrize(("rate", "count"), [(0.1, 10), (0.25, 10), (0.5, 3), (0.03, 7)])
 def test_each_stratified_draw_is_an_ordinary_mask(rate, count):
     torch.manual_seed(0)
-    masks, found = DropoutSampler(count, unsampled=0, stratified=True), []
+    masks, found = DropoutSampler(count, calls_to_skip=0, stratified=True), []
     for _ in range(count):
         with masks:
             found.append([F.dropout(torch.ones(100_000), rate, False).numpy() for _ in range(2)])

@@ -8,13 +8,15 @@ from unittest import mock
 import extensions
 import numpy as np
 import pytest
+import torch
 from commands import DIGITS, TASKS, call, run, saved
-from generated import write_image_folder
+from generated import save, write_image_folder, write_mask_folder
 from processes import ranks
 from safetensors.torch import load_file
 from sklearn.metrics import roc_auc_score
 
 from uqrun import metrics, scores
+from uqrun.methods.baseline import Baseline
 from uqrun.predict import load
 
 WITH_GAIN = ["method=baseline", "method._target_=extensions.WithGain", "optimizer.lr=0.1"]
@@ -99,3 +101,28 @@ def test_a_set_is_not_taken_for_a_shift_by_its_name():
     Path("run/metrics.json").write_text(json.dumps(found))
     reported_metrics("run")
     assert ": site_1" in Path("report/report.md").read_text("utf-8").replace("\\", "")
+
+
+def test_a_method_draws_other_numbers_after_each_network(monkeypatch):
+    drawn = []
+
+    def fit(_method, trainer):
+        for _ in range(3):
+            trainer.network()
+            drawn.append(float(torch.rand(())))
+        return {}
+
+    monkeypatch.setattr(Baseline, "fit", fit)
+    for folder in ("trained", "reused"):
+        run(folder, *DIGITS, "method=baseline")
+    assert len(set(drawn)) == 3
+    assert drawn[:3] == drawn[3:]
+
+
+def test_a_set_without_any_label_has_null_results():
+    write_mask_folder(Path("data"), [("train", 12), ("test", 2), ("ood", 2)])
+    for path in Path("data/ood/masks").iterdir():
+        save(path, np.full((12, 16), 255, np.uint8))
+    data = ["dataset=mask_folder", "dataset.root=data", "dataset.classes=3", "model.width=2"]
+    found = run("run", *data, "trainer.epochs=0", "figures=false")
+    assert found["results"]["ood"]["accuracy"] is None

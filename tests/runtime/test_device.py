@@ -142,13 +142,15 @@ def test_auto_compiles_only_large_jobs_of_built_in_networks_on_one_gpu():
     muad = 400 * 50 * 256 * 512
     muad_full = 3420 * 50 * 512 * 1024
     neither = SpeedUps(compile=False, graph=False)
-    assert choose("auto", gpu, built_in=True, pixels=muad) == SpeedUps(compile=False, graph=True)
-    assert choose("auto", gpu, built_in=True, pixels=muad_full) == SpeedUps(
+    assert choose("auto", gpu, capturable=True, pixels=muad) == SpeedUps(compile=False, graph=True)
+    assert choose("auto", gpu, capturable=True, pixels=muad_full) == SpeedUps(
         compile=True, graph=True
     )
-    assert choose("off", gpu, built_in=True, pixels=muad_full) == neither
-    assert choose("auto", gpu, built_in=False, pixels=muad_full) == neither
-    assert choose("auto", Runtime(torch.device("cpu")), built_in=True, pixels=muad_full) == neither
+    assert choose("off", gpu, capturable=True, pixels=muad_full) == neither
+    assert choose("auto", gpu, capturable=False, pixels=muad_full) == neither
+    assert (
+        choose("auto", Runtime(torch.device("cpu")), capturable=True, pixels=muad_full) == neither
+    )
 
 
 @pytest.mark.slow

@@ -88,7 +88,7 @@ def test_a_fault_in_one_ranks_settings_ends_the_other():
 
 
 def arriving_in(seconds, leaders_download=0):
-    rendezvous.ARRIVAL = timedelta(seconds=seconds)
+    rendezvous.ARRIVAL_TIMEOUT = timedelta(seconds=seconds)
     hurried(leaders_download)
 
 

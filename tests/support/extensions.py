@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from uqrun.data.readers.base import Description, Listing, Reader
-from uqrun.data.sources import Arrays, Block
+from uqrun.data.sources import Arrays, ImageArrays
 from uqrun.methods.base import Method
 from uqrun.metrics.base import Accumulator, per_block
 from uqrun.scores.base import Score
@@ -89,6 +89,6 @@ class DarkAndLight(Reader):
             labels = np.arange(self.count) % 2
             noise = np.random.RandomState(0).randint(0, 100, (self.count, 8, 8))
             images = (noise + 150 * labels[:, None, None]).astype(np.uint8)
-            yield Block([str(number) for number in range(self.count)], images, labels)
+            yield ImageArrays([str(number) for number in range(self.count)], images, labels)
 
         return Listing({"train": Arrays("dark and light", read, settings=self.count)})

@@ -48,6 +48,9 @@ class Calibrator:
         optimizer.step(objective)
         self.parameters = parameters.detach().float()
 
+    def reset_to_identity(self) -> None:
+        self.parameters.zero_()
+
     def __call__(self, log_probs: Tensor) -> Tensor:
         return self.logits(log_probs, self.parameters.to(log_probs)).log_softmax(dim=1)
 

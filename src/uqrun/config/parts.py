@@ -111,22 +111,28 @@ def build_model_builder(
     if has_weights and is_built_in(target) and "pretrained" in node:
         arguments["pretrained"] = False  # they would be downloaded only to be replaced
 
-    # These two are uqrun's to apply, though the network may take `dropout` as well.
-    added = validated(
-        "model",
-        {"dropout_after": arguments.pop("dropout_after", []), "dropout": node.get("dropout")},
-        annotations={"dropout_after": tuple[str, ...], "dropout": Rate | None},
-    )
-    rate_is_only_for_added = added["dropout_after"] and "dropout" not in parameter_names(target)
-    if added["dropout"] is None or rate_is_only_for_added:
-        arguments.pop("dropout", None)
-
+    dropout_after, rate = _take_added_dropout(arguments, target)
     arguments = checked_arguments("model", target, arguments, ("in_channels", "num_classes"))
     hook = method.training_hook()
     return ModelBuilder(
         factory=partial(target, **arguments),
         task=task,
-        dropout_after=added["dropout_after"],
-        dropout_rate=ADDED_DROPOUT_RATE if added["dropout"] is None else added["dropout"],
+        dropout_after=dropout_after,
+        dropout_rate=rate,
         convert=hook.convert if hook else None,
     )
+
+
+def _take_added_dropout(arguments: Node, target: Target) -> tuple[tuple[str, ...], float]:
+    """Where uqrun adds dropout, and at which rate. What the network does not take is removed."""
+    checked = validated(
+        "model",
+        {"dropout_after": arguments.pop("dropout_after", []), "dropout": arguments.get("dropout")},
+        annotations={"dropout_after": tuple[str, ...], "dropout": Rate | None},
+    )
+    modules = checked["dropout_after"]
+    rate = checked["dropout"]
+    is_only_for_added_dropout = modules and "dropout" not in parameter_names(target)
+    if rate is None or is_only_for_added_dropout:
+        arguments.pop("dropout", None)
+    return modules, ADDED_DROPOUT_RATE if rate is None else rate

@@ -60,7 +60,10 @@ class Prediction:
 
     @cached_property
     def error_log_odds(self) -> Tensor:
-        """Orders predictions as 1 - confidence does, but crowds neither at 0 nor at chance."""
+        """log((1 - confidence) / (confidence - 1 / C)): the odds of error, measured from chance.
+
+        It orders predictions as 1 - confidence does, but crowds at neither end.
+        """
         above_chance = self.confidence - 1 / self.log_probs.shape[1]
         return self.log_error - above_chance.clamp_(min=1e-12).log_()
 

@@ -18,12 +18,12 @@ VERSION = 1
 class CachedSplit:
     """The place in the cache of a split's files as they are now."""
 
-    def __init__(self, source: Source, task: Task, cache_dir: Path) -> None:
+    def __init__(self, name: str, source: Source, task: Task, cache_dir: Path) -> None:
         self._source = source
         self._task = task
         files = [(str(file.absolute()), *_stamp(file)) for file in source.files]
         form = (task.size, task.channels, task.segmentation)
-        self.folder = cache_dir / digest(VERSION, files, source.settings, form)
+        self.folder = cache_dir / digest(VERSION, name, files, source.settings, form)
         self._entry = self._open()
 
     @property

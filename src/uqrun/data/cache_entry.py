@@ -32,13 +32,18 @@ class LabelCounts:
 
 
 class CacheEntry:
+    """An image's identity hashes the pixels of its file, whatever the working size.
+
+    Its decoded hash is of the pixels and labels that are stored here.
+    """
+
     def __init__(self, folder: Path, task: Task) -> None:
         self.folder = folder
         self.task = task
         with np.load(folder / INDEX) as index:
             self.names = index["names"]
-            self.identities = index["identities"]  # of each image as its file has it
-            self.contents = index["contents"]  # of each image and its labels as they are stored
+            self.identities = index["identities"]
+            self.decoded_hashes = index["decoded_hashes"]
             self.label_counts = LabelCounts(*index["label_counts"])
             self.problems = list(index["problems"])
 
@@ -67,7 +72,7 @@ class CacheEntry:
 
 
 def write_entry(folder: Path, task: Task, chunks: Iterable[Chunk]) -> None:
-    index: dict[str, list] = {"names": [], "identities": [], "contents": [], "problems": []}
+    index: dict[str, list] = {"names": [], "identities": [], "decoded_hashes": [], "problems": []}
     label_counts = [np.zeros((3, 0), np.int64)]
     with (folder / IMAGES).open("wb") as image_file, (folder / LABELS).open("wb") as label_file:
         for chunk in chunks:
@@ -81,7 +86,7 @@ def write_entry(folder: Path, task: Task, chunks: Iterable[Chunk]) -> None:
             label_counts.append(_count_labels(labels, task, first_image=len(index["names"])))
             index["names"] += chunk.names
             index["identities"] += chunk.identities
-            index["contents"] += map(checksum, images, labels)
+            index["decoded_hashes"] += map(checksum, images, labels)
         flush_to_disk(image_file)
         flush_to_disk(label_file)
     write_arrays(folder / INDEX, {**index, "label_counts": np.concatenate(label_counts, axis=1)})

@@ -96,7 +96,7 @@ class Dataset:
     def _decode(self, listing: Listing, task: Task) -> dict[str, ImageSet]:
         cache_dir = self.directories.cache_dir
         splits = {
-            name: cache.CachedSplit(source, task, cache_dir)
+            name: cache.CachedSplit(name, source, task, cache_dir)
             for name, source in listing.sources.items()
         }
         cache.require_room(splits.values(), cache_dir)

@@ -24,7 +24,7 @@ class Directories:
     cache_dir: Path
 
     def find(self, name: str) -> Path | None:
-        for path in (self.data_dir / name, self._spare / name):
+        for path in (self.data_dir / name, self._fallback_dir / name):
             if path.exists():
                 return path
         return None
@@ -33,7 +33,7 @@ class Directories:
         """Where a missing file or folder goes: into `data_dir`, unless that is read-only."""
         wanted = self.data_dir / name
         writable = os.access(disk.nearest_existing(wanted.parent), os.W_OK)
-        return wanted if writable else self._spare / name
+        return wanted if writable else self._fallback_dir / name
 
     def provide(self, name: str, make: Callable[[Path], object]) -> Path:
         """The file or folder `name`. If it is missing, one job makes it, and the others wait."""
@@ -69,7 +69,7 @@ class Directories:
         return f"save it as {self.data_dir / name}"
 
     @property
-    def _spare(self) -> Path:
+    def _fallback_dir(self) -> Path:
         return self.cache_dir / "downloads"
 
 

@@ -61,8 +61,8 @@ class ImageSet:
     @cached_property
     def fingerprint(self) -> str:
         """Depends on the pixels and the labels, and not on where the files are."""
-        contents = self.entry.contents[self.indices]
-        return digest(contents.tobytes(), self.shift.set_name if self.shift else "")
+        hashes = self.entry.decoded_hashes[self.indices]
+        return digest(hashes.tobytes(), self.shift.set_name if self.shift else "")
 
     @cached_property
     def class_counts(self) -> np.ndarray:

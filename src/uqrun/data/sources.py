@@ -120,7 +120,7 @@ class Files:
 
 
 @dataclass(frozen=True)
-class Block:
+class ImageArrays:
     """Images of one size, as they are stored or generated."""
 
     names: list[str]
@@ -133,19 +133,19 @@ class Arrays:
     """A split that is packed in a few files, or generated. `read` runs only if it is not cached."""
 
     origin: str
-    read: Callable[[], Iterable[Block]]
+    read: Callable[[], Iterable[ImageArrays]]
     files: Sequence[Path] = ()
     settings: object = None  # all but the files' contents that `read` depends on
     count = 0  # it is not known before they are read
 
     def decode(self, task: Task) -> Iterator[Chunk]:
-        for block in self.read():
-            labels = resized_map(block.labels, task.size) if task.segmentation else block.labels
+        for arrays in self.read():
+            labels = resized_map(arrays.labels, task.size) if task.segmentation else arrays.labels
             yield Chunk(
-                names=block.names,
-                images=_at_working_size(block.images, task),
+                names=arrays.names,
+                images=_at_working_size(arrays.images, task),
                 labels=list(labels),
-                identities=[checksum(image) for image in block.images],
+                identities=[checksum(image) for image in arrays.images],
             )
 
 

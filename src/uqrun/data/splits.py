@@ -35,14 +35,16 @@ class Splitting:
         random = np.random.RandomState(self.split_seed)
         by_class = not train.task.segmentation
         if test is None:
-            train, test = _draw(train, self.test_share, random, by_class=by_class)
+            train, test = _split_off(train, self.test_share, random, by_class=by_class)
         if held_out is None:
-            train, held_out = _draw(train, self.held_out, random, by_class=by_class, at_least=2)
-        calib, val = _draw(held_out, 0.5, random, by_class=False)
+            train, held_out = _split_off(
+                train, self.held_out, random, by_class=by_class, at_least=2
+            )
+        calib, val = _split_off(held_out, 0.5, random, by_class=False)
         return Splits(train, val, calib, tests={"test": test, **others})
 
 
-def _draw(
+def _split_off(
     images: ImageSet,
     share: float,
     random: np.random.RandomState,
@@ -50,38 +52,40 @@ def _draw(
     by_class: bool,
     at_least: int = 1,
 ) -> tuple[ImageSet, ImageSet]:
-    """The rest, and a random share. Each image gets a lot from 0 to 1; the highest win."""
-    lots = random.random_sample(len(images))
+    """The rest, and a random share. That is the images with the highest priorities."""
+    priorities = random.random_sample(len(images))
     if by_class:
-        lots = _spread_within_classes(lots, images.entry.labels(images.indices), random)
-    lots = _lowest_of_each_group(lots, groups=images.identities)  # equal images stay together
+        priorities = _spread_within_classes(priorities, images.entry.labels(images.indices), random)
+    priorities = _lowest_of_each_group(
+        priorities, groups=images.identities
+    )  # equal images stay together
 
     wanted = math.ceil(share * len(images) - 1e-9)  # so that 0.1 * 30 is not rounded up to 4
     wanted = min(max(wanted, at_least), len(images))
-    lowest_drawn = np.sort(lots)[-wanted]
-    drawn = (lots >= lowest_drawn) & (lots > 0)
+    lowest_drawn = np.sort(priorities)[-wanted]
+    drawn = (priorities >= lowest_drawn) & (priorities > 0)
     return images.subset(~drawn), images.subset(drawn)
 
 
 def _spread_within_classes(
-    lots: np.ndarray, labels: np.ndarray, random: np.random.RandomState
+    priorities: np.ndarray, labels: np.ndarray, random: np.random.RandomState
 ) -> np.ndarray:
-    """Lots that are even within each class, so that every class gives about the same share.
+    """Priorities that are even within each class, so that every class gives about the same share.
 
     One image of each class gets 0, and so is never drawn.
     """
-    order = np.lexsort((lots, labels))
+    order = np.lexsort((priorities, labels))
     _, class_starts, class_sizes = np.unique(labels[order], return_index=True, return_counts=True)
-    rank_in_class = np.arange(len(lots)) - np.repeat(class_starts, class_sizes)
-    jitter = random.random_sample(len(lots))
+    rank_in_class = np.arange(len(priorities)) - np.repeat(class_starts, class_sizes)
+    jitter = random.random_sample(len(priorities))
     even = (rank_in_class + jitter) / np.repeat(class_sizes, class_sizes)
-    spread = np.empty_like(lots)
+    spread = np.empty_like(priorities)
     spread[order] = np.where(rank_in_class > 0, even, 0)
     return spread
 
 
-def _lowest_of_each_group(lots: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def _lowest_of_each_group(priorities: np.ndarray, groups: np.ndarray) -> np.ndarray:
     distinct, group_of_image = np.unique(groups, return_inverse=True)
     lowest = np.ones(len(distinct))
-    np.minimum.at(lowest, group_of_image, lots)
+    np.minimum.at(lowest, group_of_image, priorities)
     return lowest[group_of_image]

@@ -50,7 +50,7 @@ class Sink:
     def update(self, batch: Batch, prediction: Prediction) -> None:
         raise NotImplementedError
 
-    def sit_out(self) -> None:
+    def skip_batch(self) -> None:
         """Called in place of `update` on a rank that has no batch in the others' last round."""
 
     def finish(self) -> None:
@@ -85,7 +85,7 @@ class Evaluator:
         rounds = math.ceil(len(all_batches) / self.runtime.world)
         if len(own_batches) < rounds:
             for sink in sinks:
-                sink.sit_out()
+                sink.skip_batch()
         for sink in sinks:
             sink.finish()
 

@@ -28,7 +28,7 @@ class Shards(Sink):
         arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
         self._exchange([{"names": self._names[batch.positions], **arrays}])
 
-    def sit_out(self) -> None:
+    def skip_batch(self) -> None:
         self._exchange([])
 
     def _exchange(self, own: list[dict[str, np.ndarray]]) -> None:

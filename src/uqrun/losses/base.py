@@ -41,7 +41,7 @@ class Loss(nn.Module):
         return (losses * weights).sum(), weights.sum()
 
     def rows(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """Each image's or pixel's loss [B, *S]. It must be finite for negative labels too."""
+        """The unreduced loss [B, *S]. It must be finite for negative labels too."""
         raise NotImplementedError
 
     def log_probs(self, outputs: Tensor) -> Tensor:

@@ -37,19 +37,24 @@ class McDropout(Method):
     @torch.no_grad()
     def setup(self, network: nn.Module, state: State, task: Task) -> None:
         x = example_input_for(network, task)
-        total = count_dropouts(network, x)
-        sampled = 1 if self.last_layer else total
+        all_calls = count_dropouts(network, x)
+        sampled_calls = 1 if self.last_layer else all_calls
         fast = for_inference(network, task)
         # Everything before the first sampled mask is the same in all draws, so it runs once.
         with DropoutCounter() as counter:
-            self.split = split_where(fast, task, reached=lambda: counter.calls > total - sampled)
+            self.split = split_where(
+                fast, task, reached=lambda: counter.calls > all_calls - sampled_calls
+            )
         # A network that could not be split has all its dropout in the suffix.
-        self.unsampled = max(0, count_dropouts(self.split.suffix, *self.split.prefix(x)) - sampled)
+        suffix_calls = count_dropouts(self.split.suffix, *self.split.prefix(x))
+        self.calls_to_skip = max(0, suffix_calls - sampled_calls)
 
     def draws(self, x: Tensor) -> Iterator[Tensor]:
         features = self.split.prefix(x)
         sampler = DropoutSampler(
-            self.num_estimators, unsampled=self.unsampled, stratified=self.masks == "stratified"
+            self.num_estimators,
+            calls_to_skip=self.calls_to_skip,
+            stratified=self.masks == "stratified",
         )
         for _ in range(self.num_estimators):
             with sampler:
@@ -87,16 +92,16 @@ def count_dropouts(function: Callable[..., Tensor], *inputs: Any) -> int:
 
 
 class DropoutSampler(DropoutCounter):
-    """Draws masks, after the first `unsampled` calls, while the network stays in evaluation mode.
+    """Draws masks after the first `calls_to_skip`, while the network stays in evaluation mode.
 
     Stratified, a unit is dropped in floor(pT + u) of the T draws, for a uniform u. Each draw is
     then an ordinary dropout mask, but their errors cancel.
     """
 
-    def __init__(self, draws: int, *, unsampled: int, stratified: bool) -> None:
+    def __init__(self, draws: int, *, calls_to_skip: int, stratified: bool) -> None:
         super().__init__()
         self._draws_left = draws
-        self._unsampled = unsampled
+        self._calls_to_skip = calls_to_skip
         self._stratified = stratified
         # How often each unit is still to be dropped. By call, as a module may run twice in a pass.
         self._quotas: dict[int, Tensor] = {}
@@ -106,7 +111,7 @@ class DropoutSampler(DropoutCounter):
         self._draws_left -= 1
 
     def dropout(self, x: Tensor, rate: float, *, whole_channels: bool) -> Tensor:
-        if self.calls <= self._unsampled:
+        if self.calls <= self._calls_to_skip:
             return x
         shape = list(x.shape)
         if whole_channels:

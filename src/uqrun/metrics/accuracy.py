@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from uqrun.metrics.base import Accumulator, Outcomes, SetInfo, add_at, per_block, sums
+from uqrun.metrics.base import FRACTION, Accumulator, Outcomes, SetInfo, add_at, per_block, sums
 from uqrun.metrics.resampling import Resampling
 
 CONFUSION_CLASSES = 30  # beyond this a confusion matrix cannot be read
@@ -29,6 +29,7 @@ class ByClass:
 
 
 class Accuracy(Accumulator):
+    value_range = FRACTION
     always_listed = ("accuracy", "mean_accuracy", "miou")
 
     def __init__(self, info: SetInfo) -> None:

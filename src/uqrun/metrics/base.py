@@ -14,6 +14,15 @@ from uqrun.core.task import OOD, Task, is_known
 from uqrun.metrics.resampling import BLOCKS, Resampling
 from uqrun.scores.base import Score
 
+Bounds = tuple[float, float]
+
+UNBOUNDED = (-math.inf, math.inf)
+NOT_NEGATIVE = (0, math.inf)
+FRACTION = (0, 1)
+# Where sums keep known and unknown labels apart, their places on that axis.
+KNOWN = 0
+UNKNOWN = 1
+
 
 @dataclass(frozen=True, kw_only=True)
 class SetInfo:
@@ -23,9 +32,8 @@ class SetInfo:
     images: int
     fingerprint: str
     scores: Sequence[Score]
-    for_detection: bool = (
-        False  # it has unknown labels, or supplies the negatives for a set that has
-    )
+    # It has unknown labels, or supplies the negatives for a set that has.
+    for_detection: bool = False
     has_conformal_sets: bool = False
     entropy_on_val: float | None = None
 
@@ -35,7 +43,10 @@ class SetInfo:
 
 @dataclass
 class Outcomes:
-    """A batch's predictions beside their labels. The properties are [B, *S], like `labels`."""
+    """A batch's predictions beside their labels. The properties are [B, *S], like `labels`.
+
+    A label is known (a class), unknown (of no class that was trained on), or else ignored.
+    """
 
     prediction: Prediction
     labels: Tensor
@@ -86,6 +97,7 @@ class Accumulator(nn.Module):
     # The metrics that every set's results list, with a null where they are undefined.
     always_listed: ClassVar[tuple[str, ...]] = ()
     why_undefined: ClassVar[dict[str, str]] = {}
+    value_range: ClassVar[Bounds] = UNBOUNDED
     needs_known_labels = True
 
     def __init__(self, info: SetInfo) -> None:
@@ -101,19 +113,19 @@ class Accumulator(nn.Module):
         raise NotImplementedError
 
     def compute(self, resampling: Resampling) -> dict[str, Tensor]:
-        """Each metric's [R] values, NaN where it is undefined. Dots nest a name in metrics.json."""
+        """Each metric's values [R], one for each resample, and NaN where it is undefined.
+
+        Dots in a name nest it in metrics.json.
+        """
         raise NotImplementedError
 
-    def bounds(self, name: str) -> tuple[float, float]:
+    def bounds(self, name: str) -> Bounds:
         """The range to which a metric's interval is cut."""
-        return 0, 1
+        return self.value_range
 
     def curves(self) -> dict[str, Any]:
         """Small arrays for the plots."""
         return {}
-
-
-NOT_NEGATIVE = (0, math.inf)
 
 
 def sums(*shape: int) -> Tensor:

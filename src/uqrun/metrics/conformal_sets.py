@@ -4,6 +4,7 @@ from torch import Tensor
 
 from uqrun.core.prediction import at_label
 from uqrun.metrics.base import (
+    FRACTION,
     NOT_NEGATIVE,
     Accumulator,
     Outcomes,
@@ -16,6 +17,8 @@ from uqrun.metrics.resampling import Resampling
 
 
 class ConformalSets(Accumulator):
+    value_range = FRACTION
+
     def __init__(self, info: SetInfo) -> None:
         super().__init__(info)
         self.labelled_images = per_block()

@@ -7,13 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from uqrun.metrics.base import Accumulator, Outcomes, SetInfo
+from uqrun.metrics.base import FRACTION, KNOWN, UNKNOWN, Accumulator, Outcomes, SetInfo
 from uqrun.metrics.histogram import Histogram, cumulative_from_zero, to_bins, upper_edge
 from uqrun.metrics.ranking_formulas import ROUNDING
 from uqrun.metrics.resampling import Resampling
 
-KNOWN = 0
-UNKNOWN = 1
 ROC_POINTS = 101
 ENTROPY_BARS = 20
 
@@ -27,6 +25,7 @@ class Negatives:
 
 
 class Detection(Accumulator):
+    value_range = FRACTION
     needs_known_labels = False
 
     def __init__(self, info: SetInfo) -> None:

@@ -10,9 +10,8 @@ from uqrun.metrics.resampling import Resampling
 
 FINE_BINS = 2**20  # behind the reported values
 COARSE_BINS = 2**12  # kept for each block, behind the intervals
-REACH = (
-    16.0  # bins are even in asinh(value) within ± this, so values up to 4 million keep their order
-)
+# Bins are even in asinh(value) within ± this, so values up to 4 million keep their order.
+ASINH_RANGE = 16.0
 
 
 @dataclass(frozen=True)
@@ -22,13 +21,13 @@ class Bins:
 
 
 def to_bins(values: Tensor) -> Bins:
-    position = values.asinh() * (FINE_BINS / (2 * REACH)) + FINE_BINS // 2
+    position = values.asinh() * (FINE_BINS / (2 * ASINH_RANGE)) + FINE_BINS // 2
     fine = position.nan_to_num_().clamp_(0, FINE_BINS - 1).long()
     return Bins(fine=fine, coarse=fine // (FINE_BINS // COARSE_BINS))
 
 
 def upper_edge(fine_bins: Tensor) -> Tensor:
-    return ((fine_bins.double() + 1 - FINE_BINS // 2) * (2 * REACH / FINE_BINS)).sinh()
+    return ((fine_bins.double() + 1 - FINE_BINS // 2) * (2 * ASINH_RANGE / FINE_BINS)).sinh()
 
 
 def cumulative_from_zero(counts: Tensor) -> Tensor:

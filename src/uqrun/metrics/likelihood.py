@@ -9,6 +9,7 @@ from uqrun.metrics.resampling import Resampling
 
 class Likelihood(Accumulator):
     always_listed = ("nll", "brier")
+    value_range = NOT_NEGATIVE
 
     def __init__(self, info: SetInfo) -> None:
         super().__init__(info)
@@ -31,9 +32,6 @@ class Likelihood(Accumulator):
             "nll": resampling.total(self.nll) / count,
             "brier": resampling.total(self.brier) / count,
         }
-
-    def bounds(self, name: str) -> tuple[float, float]:
-        return NOT_NEGATIVE
 
     def is_finite(self) -> bool:
         """One output that is not finite spoils the sums, whatever its label."""

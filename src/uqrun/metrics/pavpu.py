@@ -6,13 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from uqrun.metrics.base import Accumulator, Outcomes, SetInfo, per_block
+from uqrun.metrics.base import FRACTION, Accumulator, Outcomes, SetInfo, per_block
 from uqrun.metrics.resampling import Resampling
 
 PATCH = 16
 
 
 class Pavpu(Accumulator):
+    value_range = FRACTION
     always_listed = ("pavpu",)
     why_undefined: ClassVar = {"pavpu": "PAvPU is defined for segmentation only"}
 

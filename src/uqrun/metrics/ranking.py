@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from uqrun.metrics import ranking_formulas as formulas
-from uqrun.metrics.base import Accumulator, Outcomes, SetInfo
+from uqrun.metrics.base import FRACTION, Accumulator, Outcomes, SetInfo
 from uqrun.metrics.histogram import Histogram, cumulative_from_zero, to_bins, upper_edge
 from uqrun.metrics.reliability import ECE_BINS
 from uqrun.metrics.resampling import Resampling
@@ -16,6 +16,7 @@ COVERAGES = np.linspace(0, 1, 101)[1:]  # where the risk curve is drawn
 
 
 class Ranking(Accumulator):
+    value_range = FRACTION
     always_listed = (
         "adaptive_ece",
         "smooth_ece",

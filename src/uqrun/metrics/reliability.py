@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uqrun.metrics.base import Accumulator, Outcomes, SetInfo, add_at, per_block
+from uqrun.metrics.base import FRACTION, Accumulator, Outcomes, SetInfo, add_at, per_block
 from uqrun.metrics.resampling import Resampling
 
 ECE_BINS = 15
@@ -13,6 +13,7 @@ RAREST_BIN = 1000  # MCE leaves out a bin that holds under one in this many pred
 
 
 class Reliability(Accumulator):
+    value_range = FRACTION
     always_listed = ("ece", "mce")
 
     def __init__(self, info: SetInfo) -> None:

@@ -4,11 +4,17 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from uqrun.metrics.base import NOT_NEGATIVE, Accumulator, Outcomes, SetInfo, per_block
+from uqrun.metrics.base import (
+    KNOWN,
+    NOT_NEGATIVE,
+    UNBOUNDED,
+    UNKNOWN,
+    Accumulator,
+    Outcomes,
+    SetInfo,
+    per_block,
+)
 from uqrun.metrics.resampling import Resampling
-
-KNOWN = 0
-UNKNOWN = 1
 
 
 class ScoreMeans(Accumulator):
@@ -38,4 +44,6 @@ class ScoreMeans(Accumulator):
         return {name: total / count for name, total in zip(self.names, totals)}
 
     def bounds(self, name: str) -> tuple[float, float]:
-        return NOT_NEGATIVE
+        score = next(score for score in self.info.scores if score.name == name)
+        is_bounded = score.upper_bound(len(self.info.task.classes)) is not None
+        return NOT_NEGATIVE if is_bounded else UNBOUNDED

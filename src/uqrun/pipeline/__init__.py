@@ -1,1 +1,1 @@
-"""A run from start to finish. It takes objects and returns values, and knows no command line."""
+"""A run from start to finish. It knows no command line."""

@@ -43,7 +43,7 @@ def fit_on_held_out(predictor: Predictor, evaluator: Evaluator, data: Data) -> H
             final = calibrated
         else:
             log.info("Calibration does not lower the NLL over all of val, so it is left out")
-            calibrator.parameters.zero_()
+            calibrator.reset_to_identity()
     else:
         evaluator.feed("val", data.val, predictor.calibrated, [uncalibrated])
     predictor.abstention = final.family(Ranking).abstention_curve()

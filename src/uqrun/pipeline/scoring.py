@@ -86,7 +86,7 @@ def score_test_sets(
         if evaluator.runtime.leader:
             results.add_examples(name, examples)
             for section, metrics in sections.items():
-                if not images.class_counts.any():
+                if images.unknown_count and not images.class_counts.any():
                     metrics.take_negatives_from(on_test[section])
                 results.add(section, metrics)
     return results

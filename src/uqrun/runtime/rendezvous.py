@@ -13,10 +13,10 @@ from uqrun.errors import Refusal, first_line
 from uqrun.runtime.ranks import Place
 
 # Importing torch from a cluster's shared disk can take one node minutes longer than another.
-ARRIVAL = timedelta(minutes=4)
+ARRIVAL_TIMEOUT = timedelta(minutes=4)
 # Ranks wait while the leader downloads, or while another job trains their network. That one of
 # them has died is for the watchdog to notice.
-PATIENCE = timedelta(days=7)
+COLLECTIVE_TIMEOUT = timedelta(days=7)
 
 
 @cache
@@ -24,12 +24,14 @@ def meet(place: Place) -> dist.Store:
     """The ranks' key-value store, once they have all arrived."""
     address = _set_address()
     try:
-        store, _, _ = next(dist.rendezvous("env://", place.rank, place.world, timeout=ARRIVAL))
+        store, _, _ = next(
+            dist.rendezvous("env://", place.rank, place.world, timeout=ARRIVAL_TIMEOUT)
+        )
         # torchrun keeps its store when it restarts the ranks.
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
         store = dist.PrefixStore(f"uqrun/{attempt}", store)
         store.set(f"arrived/{place.rank}", "yes")
-        store.wait([f"arrived/{rank}" for rank in range(place.world)], ARRIVAL)
+        store.wait([f"arrived/{rank}" for rank in range(place.world)], ARRIVAL_TIMEOUT)
     except dist.DistError as error:
         cause = first_line(error)
         raise Refusal(
@@ -47,7 +49,11 @@ def start_process_group(place: Place, device: torch.device) -> None:
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
     try:
         dist.init_process_group(
-            backend, store=store, rank=place.rank, world_size=place.world, timeout=PATIENCE
+            backend,
+            store=store,
+            rank=place.rank,
+            world_size=place.world,
+            timeout=COLLECTIVE_TIMEOUT,
         )
     except RuntimeError as error:
         cause = first_line(error)

@@ -54,7 +54,7 @@ def deferred() -> Iterator[None]:
 
 
 @contextmanager
-def overheard() -> Iterator[Callable[[], list[str]]]:
+def watched_from_threads() -> Iterator[Callable[[], list[str]]]:
     """Gives a function that lists the stop signals since its last call, from any thread.
 
     Python's own handlers do not run while the main thread waits inside a library.

@@ -42,7 +42,7 @@ class Watchdog:
     @contextmanager
     def guarding(self) -> Iterator[None]:
         """Meet the other ranks, guard the body, and wait until they have finished theirs."""
-        with signals.overheard() as arrived:
+        with signals.watched_from_threads() as arrived:
             watch = threading.Thread(target=self._watch, args=(arrived,), daemon=True)
             watch.start()
             try:

@@ -30,10 +30,13 @@ class Score:
         return {}
 
     def setup(self, network: nn.Module, state: dict[str, Tensor], task: Task) -> None:
-        """Take the trained network, and what `fit` returned. Both are on the device."""
+        """Take the trained network, and what `fit` returned. Both are on the device.
+
+        Methods run copies of the network. For features, run this one on `prediction.draws.inputs`.
+        """
 
     def __call__(self, prediction: Prediction) -> Tensor:
-        """[B, *S]"""
+        """[B, *S]. Without an upper bound, values closer than 3e-5 are ranked as ties."""
         raise NotImplementedError
 
     def upper_bound(self, classes: int) -> float | None:

@@ -1,4 +1,4 @@
-"""One less the largest probability (Hendrycks and Gimpel, 2017)."""
+"""The maximum probability (Hendrycks and Gimpel, 2017), as 1 - p so that higher is less sure."""
 
 from torch import Tensor
 

@@ -35,11 +35,10 @@ def prefers_channels_last(network: nn.Module, task: Task, device: torch.device) 
     return not (task.segmentation or has_narrow_norm)
 
 
-def is_built_in(*parts: object) -> bool:
-    """Only of uqrun's own networks and losses is it known that they do nothing but tensor work."""
-    modules = [type(part).__module__ for part in parts]
-    wraps_a_library = any(name.startswith("uqrun.models.from_") for name in modules)
-    return all(name.startswith("uqrun.") for name in modules) and not wraps_a_library
+def is_capturable(*parts: object) -> bool:
+    """Only of uqrun's and torch's own classes is it known that they do nothing but tensor work."""
+    packages = {type(part).__module__.partition(".")[0] for part in parts}
+    return packages <= {"uqrun", "torch"}
 
 
 @dataclass(frozen=True)
@@ -48,11 +47,11 @@ class SpeedUps:
     graph: bool
 
 
-def choose(setting: str | bool, runtime: Runtime, *, built_in: bool, pixels: float) -> SpeedUps:
+def choose(setting: str | bool, runtime: Runtime, *, capturable: bool, pixels: float) -> SpeedUps:
     """Decided by the job's size, never by a clock, so that runs repeat."""
     if setting in ("off", False):
         return SpeedUps(compile=False, graph=False)
-    sure_to_gain = runtime.on_cuda and built_in and runtime.world == 1
+    sure_to_gain = runtime.on_cuda and capturable and runtime.world == 1
     return SpeedUps(
         compile=setting in ("on", True) or (sure_to_gain and pixels >= COMPILE_FROM_PIXELS),
         graph=sure_to_gain and runtime.precision != "fp16",  # the fp16 scaler decides on the host

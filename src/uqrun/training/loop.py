@@ -34,7 +34,7 @@ STEPS_BETWEEN_CHECKS = 32  # each look at the loss makes the host wait for the d
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class TrainingJob:
     """What tells one training from another within a run."""
 
     seed: int | str
@@ -57,7 +57,7 @@ class Progress:
 class Training:
     objective: Objective
     data: Data
-    recipe: Recipe
+    job: TrainingJob
     settings: TrainerSettings
     evaluator: Evaluator
     checkpoint: Checkpoint
@@ -67,11 +67,11 @@ class Training:
         self.network = self.objective.network
         self.step = TrainingStep(
             self.objective,
-            self.recipe.optimizer,
+            self.job.optimizer,
             self.data,
             self.settings,
             self.runtime,
-            epochs=self.recipe.epochs,
+            epochs=self.job.epochs,
         )
         self.progress = Progress()
         self._clock = time.monotonic()
@@ -81,7 +81,7 @@ class Training:
         self._resume()
         for summary in self.progress.history:
             on_epoch(summary)
-        for epoch in range(len(self.progress.history), self.recipe.epochs):
+        for epoch in range(len(self.progress.history), self.job.epochs):
             self._train_epoch(epoch)
             summary = self._end_epoch(epoch)
             self._between_steps(epoch_end=True)
@@ -89,7 +89,7 @@ class Training:
             log.info(
                 "Epoch %d/%d: loss %.4f, val NLL %.4f, val accuracy %.4f",
                 epoch + 1,
-                self.recipe.epochs,
+                self.job.epochs,
                 summary["loss"],
                 summary["val_nll"],
                 summary["val_accuracy"],
@@ -99,15 +99,15 @@ class Training:
 
     def _train_epoch(self, epoch: int) -> None:
         order = self._batch_order(epoch)
-        all_steps = self.recipe.epochs * len(order)
+        all_steps = self.job.epochs * len(order)
         done = self.progress.step - epoch * len(order)
         batches = self.data.train.batches(order[done:], self.runtime.device)
-        title = f"Epoch {epoch + 1}/{self.recipe.epochs}"
+        title = f"Epoch {epoch + 1}/{self.job.epochs}"
         self.objective.loss.epoch.fill_(epoch)
         self.network.train()
         for images, labels in self.runtime.progress_bar(batches, title, len(order), done=done):
-            self.runtime.seed(self.recipe.seed, "step", self.progress.step, self.runtime.rank)
-            lr = self.recipe.optimizer.rate(epoch, progress=self.progress.step / all_steps)
+            self.runtime.seed(self.job.seed, "step", self.progress.step, self.runtime.rank)
+            lr = self.job.optimizer.rate(epoch, progress=self.progress.step / all_steps)
             self.step(images, labels, lr)
             self.progress.step += 1
             self._between_steps(epoch_end=False)
@@ -115,7 +115,7 @@ class Training:
 
     def _batch_order(self, epoch: int) -> list[np.ndarray]:
         """This rank's part of each shuffled batch. A tiny last batch joins the one before it."""
-        self.runtime.seed(self.recipe.seed, "order", epoch)
+        self.runtime.seed(self.job.seed, "order", epoch)
         images = len(self.data.train)
         size = self.settings.batch_size
         smallest = min(size, 2 * self.runtime.world)  # batch norm needs two images on each rank
@@ -146,15 +146,15 @@ class Training:
 
         if all(validation.nll < earlier["val_nll"] for earlier in self.progress.history):
             self.progress.best = on_cpu(self.network.state_dict())
-        if self.recipe.snapshots and self.runtime.leader:
+        if self.job.snapshots and self.runtime.leader:
             name = snapshot_name(epoch)
             self.progress.files[name] = self.checkpoint.save_weights(
                 name, self.network.state_dict()
             )
-        mid_epoch = (epoch + 0.5) / self.recipe.epochs
+        mid_epoch = (epoch + 0.5) / self.job.epochs
         summary = {
             "epoch": epoch + 1,
-            "lr": self.recipe.optimizer.rate(epoch, progress=mid_epoch),
+            "lr": self.job.optimizer.rate(epoch, progress=mid_epoch),
             "loss": loss,
             "val_nll": validation.nll,
             "val_accuracy": validation.accuracy,
@@ -180,8 +180,9 @@ class Training:
     def _require_finite(self, value: float, name: str) -> None:
         if math.isfinite(value):
             return
-        setting = "method.lr" if self.recipe.snapshots else "optimizer.lr"
-        remedy = f"Lower {setting} (it is {self.recipe.optimizer.lr})"
+        is_a_methods_own = self.job.start is not None
+        setting = "method.lr" if is_a_methods_own else "optimizer.lr"
+        remedy = f"Lower {setting} (it is {self.job.optimizer.lr})"
         if self.runtime.precision != "fp32":
             remedy += " or set trainer.precision=fp32"
         raise Refusal(

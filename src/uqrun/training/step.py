@@ -47,12 +47,12 @@ class TrainingStep:
         )
         self._loss_and_weight = torch.zeros(2, dtype=torch.float64, device=runtime.device)
 
+        is_own_network = type(self._network).__module__.startswith("uqrun.")
         speed_ups = acceleration.choose(
             settings.compile,
             runtime,
-            built_in=acceleration.is_built_in(
-                self._network, objective.loss, objective.hook, optimizer
-            ),
+            capturable=is_own_network
+            and acceleration.is_capturable(*objective.modules(), objective.hook, optimizer),
             pixels=epochs * len(data.train) * math.prod(data.task.size),
         )
         forward = with_averaged_gradients(objective, runtime)
@@ -102,9 +102,8 @@ class TrainingStep:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._network.load_state_dict(state["network"])
         self._optimizer.load_state_dict(state["optimizer"])
+        # Loading put a copy in the place of the tensor that each step changes.
         for group in self._optimizer.param_groups:
-            group["lr"] = (
-                self._lr
-            )  # loading put a copy in the place of the tensor that steps change
+            group["lr"] = self._lr
         self._scaler.load_state_dict(state["scaler"])
         self._loss_and_weight.copy_(state["loss_and_weight"])

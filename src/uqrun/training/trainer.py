@@ -28,7 +28,7 @@ from uqrun.storage.files import digest, locked
 from uqrun.training.acceleration import prefers_channels_last
 from uqrun.training.checkpoints import Checkpoint, Store
 from uqrun.training.hook import TrainingHook
-from uqrun.training.loop import EpochSummary, Recipe, Training, snapshot_name
+from uqrun.training.loop import EpochSummary, Training, TrainingJob, snapshot_name
 from uqrun.training.objective import Objective
 from uqrun.training.optimizers import Optimizer
 from uqrun.training.parallel import with_synchronised_batch_norm
@@ -65,6 +65,7 @@ class Trainer:
     on_epoch: Callable[[dict[str, Any]], None]
     train_s: float = 0  # in this process
     provenance: dict[object, Provenance] = field(default_factory=dict)
+    _stages: list[object] = field(default_factory=list)
 
     @property
     def runtime(self) -> Runtime:
@@ -82,24 +83,24 @@ class Trainer:
             key = digest(serialise(state))
             self.provenance[member] = Provenance(key, reused=bool(self.given), train_s=0)
         else:
-            recipe = Recipe(seed=seed, optimizer=self.optimizer, epochs=self.settings.epochs)
-            state = self._load(self._obtain(member, recipe, network), BEST)
+            job = TrainingJob(seed=seed, optimizer=self.optimizer, epochs=self.settings.epochs)
+            state = self._load(self._obtain(member, job, network), BEST)
         network.load_state_dict(state)
-        self.runtime.seed(self.seed, "fit", member)  # alike, whether it was trained or reused
+        self._reseed(member)
         return network.eval()
 
     def snapshots(self, optimizer: Optimizer, epochs: int) -> Iterator[State]:
         """Go on training the run's network, and give its state at the end of each epoch."""
         network = self.network()
-        recipe = Recipe(
+        job = TrainingJob(
             seed=digest(self.seed, "snapshots"),
             optimizer=optimizer,
             epochs=epochs,
             start=digest(serialise(network.state_dict())),
             snapshots=True,
         )
-        checkpoint = self._obtain("snapshots", recipe, network)
-        self.runtime.seed(self.seed, "fit", "snapshots")
+        checkpoint = self._obtain("snapshots", job, network)
+        self._reseed("snapshots")
         return (self._load(checkpoint, snapshot_name(epoch)) for epoch in range(epochs))
 
     def inputs(self, split: ImageSet) -> Iterator[tuple[Tensor, Tensor]]:
@@ -117,12 +118,18 @@ class Trainer:
             augmented, _ = self.data.augmentation(images, labels)
             yield normalise(augmented, self.data.task)
 
+    def _reseed(self, stage: object) -> None:
+        """What a method draws next is the same after a training and a reuse, but never repeats."""
+        repeats = self._stages.count(stage)
+        self._stages.append(stage)
+        self.runtime.seed(self.seed, "fit", stage, *["again"] * repeats)
+
     def _load(self, checkpoint: Checkpoint, name: str) -> State:
         return self.runtime.from_leader(lambda: checkpoint.load_weights(name))
 
-    def _obtain(self, purpose: object, recipe: Recipe, network: nn.Module) -> Checkpoint:
+    def _obtain(self, purpose: object, job: TrainingJob, network: nn.Module) -> Checkpoint:
         """The recipe's finished checkpoint. If there is none, it is trained from `network`."""
-        identity = self._identity_of(recipe)
+        identity = self._identity_of(job)
         checkpoint = self.store.checkpoint(self.runtime.from_leader(lambda: digest(identity)))
         if purpose in self.provenance:
             return checkpoint
@@ -140,18 +147,18 @@ class Trainer:
             else:
                 log.info("Training checkpoint %s", checkpoint.key)
                 with signals.deferred():
-                    record = self._train(recipe, network, checkpoint, on_epoch)
+                    record = self._train(job, network, checkpoint, on_epoch)
                     if self.runtime.leader:
                         checkpoint.finish(record | {"recipe": identity})
         self.provenance[purpose] = Provenance(checkpoint.key, reused, record["train_s"])
         return checkpoint
 
-    def _identity_of(self, recipe: Recipe) -> dict[str, Any]:
+    def _identity_of(self, job: TrainingJob) -> dict[str, Any]:
         data = self.data
         runtime = self.runtime
         return {
             **self.identity,
-            **asdict(recipe),
+            **asdict(job),
             "data": [data.train.fingerprint, data.val.fingerprint, len(data.task.classes)],
             "runtime": [runtime.device.type, runtime.precision, runtime.world],
         }
@@ -164,7 +171,7 @@ class Trainer:
     @torch.enable_grad()  # a method may ask for its network under no_grad
     def _train(
         self,
-        recipe: Recipe,
+        job: TrainingJob,
         network: nn.Module,
         checkpoint: Checkpoint,
         on_epoch: Callable[[EpochSummary], None],
@@ -173,7 +180,7 @@ class Trainer:
         training = Training(
             objective=self._objective(network),
             data=self.data,
-            recipe=recipe,
+            job=job,
             settings=self.settings,
             evaluator=self.evaluator,
             checkpoint=checkpoint,
@@ -184,7 +191,7 @@ class Trainer:
         gc.collect()  # a step and its speed-ups refer to each other, and hold device memory
 
         network.load_state_dict(progress.best)
-        self.runtime.seed(recipe.seed, "after training")
+        self.runtime.seed(job.seed, "after training")
         with torch.no_grad():
             self.hook.after_training(network.eval(), self.inputs(self.data.train))
         if self.runtime.leader:

@@ -11,8 +11,8 @@ import numpy as np
 from uqrun.core.task import OOD
 from uqrun.data.directories import Directories
 from uqrun.data.readers.base import Description, Listing, Reader
-from uqrun.data.readers.published import numbered_blocks
-from uqrun.data.sources import Arrays, Block
+from uqrun.data.readers.published import with_numbered_names
+from uqrun.data.sources import Arrays, ImageArrays
 from uqrun.errors import damaged
 
 CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
@@ -44,28 +44,27 @@ class Cifar10(Reader):
                 origin=f"{folder.absolute()} ({split})",
                 read=partial(_read_cifar, folder, split),
                 files=sorted(folder.glob("*batch*")),
-                settings=split,
             )
         if self.ood:
             listing.add_optional("ood", svhn)
         return listing
 
 
-def _read_cifar(folder: Path, split: str) -> Iterator[Block]:
+def _read_cifar(folder: Path, split: str) -> Iterator[ImageArrays]:
     from torchvision.datasets import CIFAR10  # slow to import
 
     try:  # the batches are pickles, which torchvision opens only with the published checksums
         dataset = CIFAR10(folder.parent, train=split == "train")
     except RuntimeError as error:
         raise damaged(folder, "a file is missing or has changed") from error
-    return numbered_blocks(split, dataset.data, np.array(dataset.targets))
+    return with_numbered_names(split, dataset.data, np.array(dataset.targets))
 
 
-def _read_svhn(file: Path) -> Iterator[Block]:
+def _read_svhn(file: Path) -> Iterator[ImageArrays]:
     from scipy.io import loadmat, matlab  # slow to import
 
     try:
         images = np.moveaxis(loadmat(file)["X"], -1, 0)
     except (OSError, ValueError, KeyError, zlib.error, matlab.MatReadError) as error:
         raise damaged(file, error) from error
-    return numbered_blocks("ood", images, np.full(len(images), OOD))
+    return with_numbered_names("ood", images, np.full(len(images), OOD))

@@ -13,8 +13,8 @@ import numpy as np
 from uqrun.core.task import OOD
 from uqrun.data.directories import Directories
 from uqrun.data.readers.base import Description, Listing, Reader
-from uqrun.data.readers.published import numbered_blocks
-from uqrun.data.sources import Arrays, Block
+from uqrun.data.readers.published import with_numbered_names
+from uqrun.data.sources import Arrays, ImageArrays
 from uqrun.errors import Refusal, damaged
 
 CLASSES = {
@@ -81,7 +81,7 @@ def _source(split: str, folder: str, url: str, directories: Directories) -> Arra
     image_file = find_or_download(f"{prefix}-images-idx3-ubyte")
     label_file = find_or_download(f"{prefix}-labels-idx1-ubyte")
 
-    def read() -> Iterator[Block]:
+    def read() -> Iterator[ImageArrays]:
         _refuse_the_other_sets_images(image_file, folder)
         images = read_idx(image_file)
         labels = read_idx(label_file)
@@ -91,10 +91,10 @@ def _source(split: str, folder: str, url: str, directories: Directories) -> Arra
             )
         if split == "ood":
             labels = np.full(len(labels), OOD)
-        return numbered_blocks(split, images, labels)
+        return with_numbered_names(split, images, labels)
 
     origin = f"{image_file.absolute().parent} ({split})"
-    return Arrays(origin, read, files=[image_file, label_file], settings=split)
+    return Arrays(origin, read, files=[image_file, label_file])
 
 
 def read_idx(path: Path) -> np.ndarray:

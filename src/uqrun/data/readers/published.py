@@ -7,10 +7,10 @@ import numpy as np
 
 from uqrun.data.directories import require_whole
 from uqrun.data.listing import pair
-from uqrun.data.sources import Block, Item
+from uqrun.data.sources import ImageArrays, Item
 from uqrun.errors import Refusal, listed
 
-IMAGES_PER_BLOCK = 4096
+IMAGES_AT_ONCE = 4096
 
 
 def paired_by_stem(
@@ -30,9 +30,11 @@ def paired_by_stem(
     return pairing.items
 
 
-def numbered_blocks(split: str, images: np.ndarray, labels: np.ndarray) -> Iterator[Block]:
+def with_numbered_names(
+    split: str, images: np.ndarray, labels: np.ndarray
+) -> Iterator[ImageArrays]:
     """For images that have no names of their own."""
     names = [f"{split}/{number:05d}" for number in range(len(images))]
-    for start in range(0, len(images), IMAGES_PER_BLOCK):
-        part = slice(start, start + IMAGES_PER_BLOCK)
-        yield Block(names[part], images[part], labels[part])
+    for start in range(0, len(images), IMAGES_AT_ONCE):
+        part = slice(start, start + IMAGES_AT_ONCE)
+        yield ImageArrays(names[part], images[part], labels[part])

@@ -11,7 +11,7 @@ from pydantic import PositiveInt
 from uqrun.core.task import OOD, Color
 from uqrun.data.directories import Directories
 from uqrun.data.readers.base import Description, Listing, Reader
-from uqrun.data.sources import Arrays, Block
+from uqrun.data.sources import Arrays, ImageArrays
 
 CLASSES = {
     "sky": (120, 170, 225),
@@ -49,19 +49,19 @@ class ToyRoads(Reader):
             listing.sources[split] = Arrays(
                 origin=f"toy_roads ({split})",
                 read=partial(_generate, split, count, seed),
-                settings=("toy_roads", split, count, seed),
+                settings=("toy_roads", count, seed),
             )
         return listing
 
 
-def _generate(split: str, count: int, seed: tuple[int, int]) -> Iterator[Block]:
+def _generate(split: str, count: int, seed: tuple[int, int]) -> Iterator[ImageArrays]:
     random = np.random.RandomState(seed)
     for number in range(count):
         scene = _Scene(random)
         scene.paint_street()
         scene.paint_unknown_objects(count=2 if split == "ood" else 0)
         mask = np.asarray(scene.mask)
-        yield Block([f"{split}/{number:04d}"], scene.photograph()[None], mask[None])
+        yield ImageArrays([f"{split}/{number:04d}"], scene.photograph()[None], mask[None])
 
 
 class _Scene:
