@@ -8,6 +8,7 @@ defaults:
   - conformal: none
   - dataset: toy_roads
   - method: mc_dropout
+  - saved_run: null  # weights=RUN_DIR sets this, to make that run's settings the defaults
   - experiment: null
   - override hydra/help: uqrun
   - override hydra/job_logging: none
@@ -26,6 +27,7 @@ figures: true
 tensorboard: false
 retrain: false
 prepare: false
+trust_code: false
 max_requeues: 100
 
 # Data sets and presets put values here that suit one option only, such as SGD's momentum. That option's file reads
@@ -39,7 +41,7 @@ hydra:
   sweep:
     dir: ${if_leader:${trainer.distributed},${output_dir}/${launch:},${cache_dir}/ranks}
     subdir: ${hydra.job.num}
-  output_subdir: ${if_leader:${trainer.distributed},.hydra,null}
+  output_subdir: null  # uqrun writes .hydra itself, once it holds the folder
   job:
     name: uqrun
     chdir: false

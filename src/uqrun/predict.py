@@ -5,6 +5,9 @@ from pathlib import Path
 from uqrun.pipeline.saved_run import SavedRun
 
 
-def load(run_dir: str | Path, device: str = "auto") -> SavedRun:
-    """A finished run, ready to predict: `load(RUN_DIR).predict(["a.png", "more/"])`."""
-    return SavedRun(Path(run_dir), device)
+def load(run_dir: str | Path, device: str = "auto", *, trust_code: bool = False) -> SavedRun:
+    """A finished run, ready to predict: `load(RUN_DIR).predict(["a.png", "more/"])`.
+
+    `trust_code` lets the folder name code outside uqrun, such as a model of your own.
+    """
+    return SavedRun(Path(run_dir), device, trust_code=trust_code)

@@ -9,9 +9,19 @@ from commands import DIGITS, ROADS, run, saved
 from generated import calibrated_case
 
 from uqrun.calibration.conformal import Aps, Threshold, merge
+from uqrun.core.noise import ImageNoise
 from uqrun.core.prediction import at_label
 
 KINDS = {"threshold": Threshold, "aps": Aps, "raps": lambda alpha: Aps(alpha, penalty=0.05, free=1)}
+
+
+def noise(log_probs):
+    """That of new images."""
+    return ImageNoise(torch.randint(256, (len(log_probs), 8), dtype=torch.uint8), seed=0)
+
+
+def observe(conformal, log_probs, labels):
+    return conformal.observe(log_probs, labels, noise(log_probs))
 
 
 @pytest.mark.parametrize(
@@ -21,7 +31,7 @@ def test_the_threshold_has_the_exact_finite_sample_rank(count, alpha):
     log_probs, labels = calibrated_case((count,))
     conformal = Threshold(alpha)
     conformal.fit(
-        merge([conformal.observe(*part) for part in zip(log_probs.split(999), labels.split(999))])
+        merge([observe(conformal, *part) for part in zip(log_probs.split(999), labels.split(999))])
     )
     rank = math.ceil(round((count + 1) * (1 - alpha), 6))
     assert (
@@ -41,10 +51,9 @@ def test_coverage_over_many_resplits(kind, count, pixels, resplits):
     for _ in range(resplits):
         order = torch.randperm(len(labels))
         calib, test = order[:count], order[count : count + 500]
-        conformal.fit(conformal.observe(log_probs[calib], labels[calib]))
-        coverages.append(
-            float(at_label(conformal.sets(log_probs[test]), labels[test]).float().mean())
-        )
+        conformal.fit(observe(conformal, log_probs[calib], labels[calib]))
+        sets = conformal.sets(log_probs[test], noise(test))
+        coverages.append(float(at_label(sets, labels[test]).float().mean()))
     error = 3 * np.std(coverages) / resplits**0.5 + 0.004
     assert 0.9 - error <= np.mean(coverages) <= 0.9 + 1 / (count + 1) + error
 
@@ -54,7 +63,7 @@ def test_each_image_weighs_the_same_however_many_pixels_are_labelled():
     labels[::2, 1:] = -1
     labels[0] = -1
     conformal = Threshold(0.2)
-    conformal.fit(conformal.observe(log_probs, labels))
+    conformal.fit(observe(conformal, log_probs, labels))
 
     def bound(threshold):
         missed = (-at_label(log_probs, labels) > threshold) & (labels >= 0)

@@ -47,9 +47,9 @@ def test_ctrl_c_ends_the_whole_sweep():
     assert [entry["state"] for entry in read("sweep/summary.json")["jobs"]] == ["interrupted"]
 
 
-def test_a_failed_run_does_not_pass_off_an_earlier_ones_metrics(store, refusal):
+def test_a_run_that_breaks_does_not_pass_off_an_earlier_ones_metrics(store):
     first = run("run", store, *ROADS)
-    refusal(*ROADS, "model.dropout=7", "hydra.run.dir=run")
+    assert Job(*TRIPWIRE, "hydra.run.dir=run", TRIP="NO_SUCH_SIGNAL@1").wait()
     assert not Path("run/metrics.json").exists()
     assert [read(path) for path in Path("run/.earlier").glob("*/metrics.json")] == [first]
 

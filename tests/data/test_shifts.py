@@ -15,27 +15,28 @@ def batch(channels=3, size=(24, 24)):
     torch.manual_seed(0)
     coarse = torch.randint(0, 256, (5, channels, 6, 6)).float()
     images = torch.nn.functional.interpolate(coarse, size, mode="bilinear").byte()
-    return images, images[:, 0].long(), torch.arange(5)
+    return images, images[:, 0].long()
 
 
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize("name", SHIFTS)
 def test_a_shift_grows_with_severity_and_depends_on_neither_seed_nor_batch(name, channels):
-    images, labels, positions = batch(channels, (31, 45))
-    shifted = [Shift(name, severity)(images, labels, positions)[0] for severity in (1, 3, 5)]
+    images, labels = batch(channels, (31, 45))
+    shifted = [Shift(name, severity)(images, labels)[0] for severity in (1, 3, 5)]
     distances = [float((one.float() - images).abs().mean()) for one in shifted]
     if name == "rotate":  # past a small angle, a turned picture is no further from where it was
         assert min(distances) > 0
     else:
         assert 0 < distances[0] < distances[1] < distances[2]
     torch.manual_seed(99)
-    alone = Shift(name, 3)(images[3:4], labels[3:4], positions[3:4])[0]
+    alone = Shift(name, 3)(images[3:4], labels[3:4])[0]
     torch.testing.assert_close(alone[0], shifted[1][3], atol=1, rtol=0)
 
 
 def test_noise_is_normal_and_differs_between_images():
     grey = torch.full((2, 1, 200, 200), 128, dtype=torch.uint8)
-    noise = (Shift("noise", 1)(grey, torch.zeros(2), torch.arange(2))[0].float() - 128).flatten(1)
+    grey[1, 0, 0, 0] += 1
+    noise = (Shift("noise", 1)(grey, torch.zeros(2))[0].float() - 128).flatten(1)
     assert float(noise.std()) == pytest.approx(255 * 0.08, rel=0.02)
     assert abs(np.corrcoef(noise)[0, 1]) < 0.02
     assert abs(np.corrcoef(noise[0, 1:], noise[0, :-1])[0, 1]) < 0.02
@@ -43,8 +44,8 @@ def test_noise_is_normal_and_differs_between_images():
 
 @pytest.mark.parametrize("severity", [1, 2, 3, 4, 5])
 def test_rotation_matches_scipy(severity):
-    images, labels, positions = batch(size=(31, 45))
-    turned, _ = Shift("rotate", severity)(images, labels, positions)
+    images, labels = batch(size=(31, 45))
+    turned, _ = Shift("rotate", severity)(images, labels)
     expected = ndimage.rotate(
         images.float(), 22.5 * severity, axes=(2, 3), reshape=False, order=1, mode="grid-constant"
     )
@@ -52,15 +53,15 @@ def test_rotation_matches_scipy(severity):
 
 
 def test_rotation_moves_the_masks_too():
-    images, labels, positions = batch()
-    turned, masks = Shift("rotate", 4)(images, labels, positions)
+    images, labels = batch()
+    turned, masks = Shift("rotate", 4)(images, labels)
     assert torch.equal(turned, images.rot90(1, (2, 3)))
     assert torch.equal(masks, labels.rot90(1, (1, 2)))
-    assert (Shift("rotate", 2)(images, labels, positions)[1][:, 0, 0] == IGNORE).all()
+    assert (Shift("rotate", 2)(images, labels)[1][:, 0, 0] == IGNORE).all()
 
 
 def test_crops_flips_and_shifts_copy_pixels_with_their_labels():
-    images, labels, _ = batch(size=(21, 30))
+    images, labels = batch(size=(21, 30))
     images, labels = images[:1].expand(64, -1, -1, -1), labels[:1].expand(64, -1, -1)
     moved, masks = Augmentation(
         crop=(10, 15), flip=True, shift=2, rotate=0, zoom=0, zoom_probability=1

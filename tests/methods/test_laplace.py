@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import pytest
 import torch
+from commands import DIGITS, run
 from networks import NETWORKS, draws, warmed
 from parts import Laplace, make_task
 from torch import nn
@@ -24,11 +27,33 @@ def test_laplace_covariance_matches_an_autograd_hessian(case):
     expected = torch.linalg.inv(
         torch.autograd.functional.hessian(nll, mode.flatten()) + 0.5 * torch.eye(mode.numel())
     )
-    hessian = laplace.kronecker_hessian(layer, layer, x.split(2))
-    (root,) = hessian.offsets(torch.eye(mode.numel()).double().view(-1, *mode.shape), [0.5])
-    torch.testing.assert_close(
-        (root.flatten(1).T @ root.flatten(1)).float(), expected, atol=1e-4, rtol=1e-4
-    )
+    posterior = laplace.fit_posterior(layer, layer, x.split(2))
+    units = torch.eye(mode.numel()).view(-1, *mode.shape)
+    offsets = [torch.linalg.multi_dot(posterior.offset(unit, 0.5)).T for unit in units]
+    root = torch.stack(offsets).flatten(1)
+    torch.testing.assert_close(root.T @ root, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_the_draws_are_the_same_each_time_and_have_the_posteriors_spread():
+    torch.manual_seed(0)
+    layer = nn.Linear(4, 4)
+    network = nn.Sequential(nn.AdaptiveAvgPool2d((2, 1)), nn.Flatten(), nn.Linear(6, 4), layer)
+    x = torch.randn(8, 3, 28, 28)
+    posterior = laplace.fit_posterior(network, layer, [x])
+    state = vars(posterior) | {"prior_precision": torch.tensor(1e4)}  # which outweighs the data
+    method = Laplace(num_estimators=2000)
+    found = draws(method, network, x, state)
+    assert torch.equal(found, draws(method, network, x, state))
+    variances = (network[:-1](x).square().sum(1, keepdim=True) + 1) / 1e4
+    torch.testing.assert_close(found.var(0), variances.expand(8, 4), rtol=0.15, atol=0)
+
+
+def test_what_laplace_holds_does_not_grow_with_the_draws(store):
+    sizes = []
+    for count in 2, 20:
+        run("run", store, *DIGITS, "method=laplace", f"num_estimators={count}")
+        sizes.append(Path("run/fitted.safetensors").stat().st_size)
+    assert sizes[1] < 1.01 * sizes[0]
 
 
 @pytest.mark.parametrize("name", NETWORKS)

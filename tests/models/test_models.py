@@ -127,9 +127,9 @@ def test_a_network_that_cannot_be_traced_trains_and_samples(store, method):
 
 def test_a_runs_weights_are_not_scored_under_settings_that_spoil_them(store, refusal):
     run("dec", store, *DIGITS, "method=dec")
-    assert "trained with loss=dec" in refusal(*DIGITS, "method=baseline", "weights=dec")
-    for setting in "dataset.split_seed=1", "dataset.mean=[0.5]", "loss.evidence=relu":
+    assert "trained with loss=dec" in refusal(*DIGITS, "loss=cross_entropy", "weights=dec")
+    for setting in "dataset.mean=[0.5]", "loss.evidence=relu":
         assert f"trained with {setting.partition('=')[0]}=" in refusal(
             *DIGITS, "method=dec", "weights=dec", setting
         )
-    assert run("run", *DIGITS, "loss=dec", "weights=[dec]")["estimators"] == 10
+    assert run("run", *DIGITS, "method=mc_dropout", "weights=[dec]")["estimators"] == 10

@@ -40,7 +40,7 @@ def test_a_method_may_change_the_network_and_its_training(task):
         gains.append(float(stored["gain"]))
     assert gains[0] < 0.95 < 1.05 < gains[1]
     write_image_folder(Path("new"))
-    assert len(list(load("run").predict("new/test"))) == 12
+    assert len(list(load("run", trust_code=True).predict("new/test"))) == 12
 
 
 def test_a_penalty_counts_once_over_all_ranks():

@@ -41,7 +41,7 @@ def variant(original):
         shutil.copytree(original, folder)
         metrics, resamples = read(folder / "metrics.json"), dict(np.load(folder / "resamples.npz"))
         metrics["choices"]["method"], metrics["config"]["seed"] = method, seed
-        metrics["checkpoints"][0]["key"] = key or folder.name
+        metrics["checkpoints"][0].update(key=key or f"{method} {seed}", weights=key or folder.name)
         metrics["results"]["test"]["nll"] += offset
         resamples["test"]["nll"] += offset
         change(metrics)
@@ -157,8 +157,8 @@ def nasty(tmp_path_factory):
         f"output_dir={root}",
     )
     run(root / "a", *command, "method=baseline", "figures=pdf", "shifts=[rotate]", "severities=[2]")
-    shutil.copytree(root / "a", root / NASTY)
-    metrics = run(root / "b", *command, f"weights='{root / NASTY}'", "figures=false")
+    shutil.copy(root / "a/weights.safetensors", root / f"{NASTY}.safetensors")
+    metrics = run(root / "b", *command, f"weights='{root / NASTY}.safetensors'", "figures=false")
     metrics["choices"]["method"] = "=SUM(1)"
     (root / "b/metrics.json").write_text(json.dumps(metrics))
     call("uqrun-report", root, "--out", root / "report", "--figures", "pdf")

@@ -36,15 +36,34 @@ def images_of(folder):
     return [root / name for name in saved(folder)["names"]]
 
 
+def samples_masks(folder):
+    """Then it is repeated only within the sampling error, since release 0.1 drew other masks."""
+    return read(folder / "metrics.json")["choices"]["method"] == "mc_dropout"
+
+
 @each_folder
 def test_it_predicts_what_it_did(folder):
-    found = list(load(folder, "cpu").predict(images_of(folder)))
+    found = list(load(folder, "cpu", trust_code=True).predict(images_of(folder)))
     expected = saved(folder)
-    np.testing.assert_allclose([one.probs for one in found], expected["probs"], atol=1e-4)
+    tolerance = 0.03 if samples_masks(folder) else 1e-4
+    np.testing.assert_allclose([one.probs for one in found], expected["probs"], atol=tolerance)
     for name in expected.keys() - {"names", "probs", "labels", "sets"}:
-        np.testing.assert_allclose([one.scores[name] for one in found], expected[name], atol=1e-4)
+        scores = [one.scores[name] for one in found]
+        np.testing.assert_allclose(scores, expected[name], atol=tolerance)
     if "sets" in expected:
-        assert (np.array([one.set for one in found]) == expected["sets"]).mean() > 0.999
+        sets = np.array([one.set for one in found])
+        assert sets.mean() == pytest.approx(expected["sets"].mean(), abs=0.1)
+        is_randomised = "aps" in read(folder / "metrics.json")["choices"]["conformal"]
+        assert (sets == expected["sets"]).mean() > (0.8 if is_randomised else 0.999)
+
+
+@each_folder
+def test_it_alone_gives_its_results(folder):
+    stored = read(folder / "metrics.json")["results"]
+    found = run("run", f"weights='{folder}'", "trust_code=true")["results"]
+    assert list(found) == list(stored)
+    tolerance = 0.02 if samples_masks(folder) else 1e-4
+    assert found["test"]["nll"] == pytest.approx(stored["test"]["nll"], abs=tolerance)
 
 
 @each_folder
@@ -63,7 +82,8 @@ def test_it_is_reported_with_its_intervals_and_plots(folder):
 def test_its_weights_give_its_results(folder):
     stored = read(folder / "metrics.json")
     overrides = overrides_of(folder)
-    tolerance = 1e-3
+    draws_anew = stored["choices"]["method"] in ("mc_dropout", "laplace")
+    tolerance = 0.02 if draws_anew else 1e-3
     if stored["choices"]["method"] == "swag":
         overrides.append("method.weight_decay=0")
     if stored["choices"]["method"] == "ensemble":  # the weights are those of its first member

@@ -12,6 +12,7 @@ from uqrun.methods.base import Method
 from uqrun.metrics.base import Accumulator, per_block
 from uqrun.scores.base import Score
 from uqrun.training.hook import TrainingHook
+from uqrun.training.optimizers import Adam, AdamW
 
 
 class Gained(nn.Module):
@@ -92,3 +93,20 @@ class DarkAndLight(Reader):
             yield ImageArrays([str(number) for number in range(self.count)], images, labels)
 
         return Listing({"train": Arrays("dark and light", read, settings=self.count)})
+
+
+@dataclass
+class TwoKindsOfSnapshot(Method):
+    def fit(self, trainer):
+        for kind in Adam, AdamW:
+            list(trainer.snapshots(kind.constant(lr=0.01, weight_decay=0.1), epochs=1))
+        return {}
+
+
+@dataclass
+class WithGlobalNoise(Method):
+    """It draws from torch's global generator, as most people's first method does."""
+
+    def draws(self, x):
+        for _ in range(3):
+            yield self.network(x + torch.randn_like(x))

@@ -65,6 +65,11 @@ def normalised(in_channels, num_classes):
     return nn.Sequential(Pixelwise(in_channels, num_classes), nn.BatchNorm2d(num_classes))
 
 
+def by_batch(in_channels, num_classes):
+    norm = nn.BatchNorm2d(num_classes, track_running_stats=False)
+    return nn.Sequential(Pixelwise(in_channels, num_classes), norm)
+
+
 class WithSpare(Pixelwise):
     def __init__(self, in_channels, num_classes):
         super().__init__(in_channels, num_classes)

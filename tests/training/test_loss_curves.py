@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from commands import DIGITS, ROADS, read, run
 
-from uqrun.training.fingerprint import TRAINING_VERSION
+from uqrun.training.trainer import TRAINING_VERSION
 
 STORED = read(Path(__file__).with_name("loss_curves.json"))
 # The rates are low, so that another processor's rounding does not grow within two epochs.

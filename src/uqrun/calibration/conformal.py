@@ -12,6 +12,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from torch import Tensor
 
+from uqrun.core.noise import ImageNoise
 from uqrun.core.prediction import along_classes, at_label
 from uqrun.core.task import is_known
 
@@ -30,13 +31,13 @@ class Conformal:
     def __post_init__(self) -> None:
         self.threshold = torch.tensor(torch.inf)
 
-    def scores(self, log_probs: Tensor) -> Tensor:
+    def scores(self, log_probs: Tensor, noise: ImageNoise) -> Tensor:
         """[B, C, *S], never negative. A set has the classes up to the threshold."""
         raise NotImplementedError
 
-    def observe(self, log_probs: Tensor, labels: Tensor) -> WeightedScores:
+    def observe(self, log_probs: Tensor, labels: Tensor, noise: ImageNoise) -> WeightedScores:
         """The scores of a batch's true classes."""
-        scores = at_label(self.scores(log_probs), labels).abs()  # which turns -0 into 0
+        scores = at_label(self.scores(log_probs, noise), labels).abs()  # which turns -0 into 0
         if labels.ndim > 1:
             scores = _rounded_up(scores)
         scores = scores.reshape(len(labels), -1)
@@ -53,8 +54,8 @@ class Conformal:
         else:
             self.threshold = torch.tensor(torch.inf)
 
-    def sets(self, log_probs: Tensor) -> Tensor:
-        return self.scores(log_probs) <= float(self.threshold)
+    def sets(self, log_probs: Tensor, noise: ImageNoise) -> Tensor:
+        return self.scores(log_probs, noise) <= float(self.threshold)
 
 
 def merge(parts: Sequence[WeightedScores]) -> WeightedScores:
@@ -75,7 +76,7 @@ def _rounded_up(scores: Tensor) -> Tensor:
 class Threshold(Conformal):
     """Sadinle et al. (2019): every class whose probability is high enough."""
 
-    def scores(self, log_probs: Tensor) -> Tensor:
+    def scores(self, log_probs: Tensor, noise: ImageNoise) -> Tensor:
         return -log_probs
 
 
@@ -89,9 +90,9 @@ class Aps(Conformal):
     penalty: NonNegativeFloat = 0
     free: NonNegativeInt = 0
 
-    def scores(self, log_probs: Tensor) -> Tensor:
+    def scores(self, log_probs: Tensor, noise: ImageNoise) -> Tensor:
         probs, classes = log_probs.exp().sort(dim=1, descending=True, stable=True)
-        uniform = torch.rand_like(probs[:, :1])
+        uniform = noise.uniform(probs[:, :1].shape, "conformal")
         mass = probs.cumsum(dim=1) - uniform * probs
         ranks = torch.arange(1, probs.shape[1] + 1, device=probs.device)
         penalties = self.penalty * (along_classes(ranks, like=probs) - self.free).clamp(min=0)

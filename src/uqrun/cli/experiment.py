@@ -4,37 +4,42 @@ import logging
 from contextlib import closing
 from typing import Any
 
+from uqrun.cli.inheritance import Command
 from uqrun.cli.job import Job
 from uqrun.cli.run_writer import RunWriter
 from uqrun.config.plan import make_plan
 from uqrun.config.registry import with_stable_ids
+from uqrun.config.trust import require_own_parts
 from uqrun.pipeline.description import describe
-from uqrun.pipeline.run import check_network, run
+from uqrun.pipeline.run import checked_network, load_data, run
 from uqrun.report.single_run import print_results
 from uqrun.runtime.device import start
 
 log = logging.getLogger(__name__)
 
 
-def run_experiment(config: dict[str, Any], choices: dict[str, str], job: Job) -> float | None:
-    """`choices` has each group's option. Returns the NLL on `val`."""
+def run_experiment(config: dict[str, Any], command: Command, job: Job) -> float | None:
+    """Returns the NLL on `val`."""
     config = with_stable_ids(config)
-    plan = make_plan(config, job.launch)
+    if config["trust_code"] is not True:
+        require_own_parts(config["weights"], config, command.untyped_targets, "add trust_code=true")
+    plan = make_plan(config, job.launch, command.inherited)
     # Data is prepared on a login node, which need not have the GPU that the training will.
     device = "cpu" if config["prepare"] else plan.training.device
     runtime = start(device, plan.training.precision, job.place)
     log.info("Running on %s, with images of %dx%d", runtime, *plan.task.size)
 
     if config["prepare"]:
-        check_network(plan, runtime)  # which fetches any pretrained weights
-        plan.dataset.load(plan.task)
+        checked_network(plan, runtime)  # which fetches any pretrained weights
+        load_data(plan)
         log.info("The data is ready")
         return None
 
-    with closing(RunWriter(job.folder, job.launch, config, runtime)) as writer:
+    with closing(RunWriter(job.folder.working, job.launch, config, runtime)) as writer:
         results = run(plan, runtime, listener=writer)
         if runtime.leader:
-            metrics = describe(results) | {"config": config, "choices": choices}
+            metrics = describe(results) | {"config": config, "choices": command.choices}
             writer.write(results, metrics)
-            print_results(job.folder, metrics)
+            job.mark_finished()
+            print_results(job.folder.path, metrics)
     return results.held_out.final["nll"]

@@ -9,6 +9,7 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from uqrun.cli.inheritance import MADE_UP
 from uqrun.errors import Refusal, first_line, suggest
 
 CONFIG_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError)
@@ -19,7 +20,8 @@ PACKAGE_LINE_FIRST = re.compile(r"\A\s*#\s*@package ")
 def explain(error: BaseException) -> str:
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
         group, _, option = error.missing_cfg_file.rpartition("/")
-        return f"{group}={option} does not exist. {suggest(option, error.options)}"
+        options = [name for name in error.options if not name.startswith(MADE_UP)]
+        return f"{group}={option} does not exist. {suggest(option, options)}"
     if isinstance(error, OverrideParseException):
         return (
             f"Cannot read the override {error.override}. Write KEY=VALUE, with inner quotes around "
@@ -42,7 +44,7 @@ def _explain_unknown_key(cause: BaseException | None) -> str | None:
         return None
     if not isinstance(cause.parent_node, DictConfig):
         return None
-    known = [str(key) for key in cause.parent_node if key != "suggested"]
+    known = [str(key) for key in cause.parent_node if key not in ("suggested", "saved_choices")]
     hint = suggest(str(cause.key), known)
     if "_target_" in known:
         hint += " For an argument of your own class, put a + before it."

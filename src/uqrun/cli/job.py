@@ -8,11 +8,12 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
+from uqrun.cli.job_folder import JobFolder
 from uqrun.cli.startup import importing_torch
 from uqrun.errors import Refusal, first_sentence
 from uqrun.runtime import signals
@@ -49,25 +50,33 @@ class Failed(Exception):
 class Job:
     """Does a run's work and records how it ended. Only the leader writes to `folder`."""
 
-    folder: Path
+    folder: JobFolder
     place: Place
     launch: str
     overrides: list[str]
     max_requeues: int
+    in_sweep: bool
 
     def __post_init__(self) -> None:
         self._leader = self.place.rank == 0
-        self._earlier_metrics = self._metrics_time()
+        self._finished = False
         self._watchdog: Watchdog | None = None
         self._ending = threading.Lock()
 
     def supervise(self, work: Callable[[], float | None]) -> float | None:
-        with _logging_to(self.folder if self._leader else None), signals.handled():
+        with ExitStack() as stack:
+            stack.enter_context(_logging_to_screen(everything=self._leader))
+            if self._leader:
+                stack.enter_context(self.folder.held())
+                _log_to_file(self.folder.working / run_folder.LOG)
+            stack.enter_context(signals.handled())
             try:
                 self._record("running")
                 with self._beside_other_ranks():
                     result = work()
-                self._record("finished")
+                if not self._finished:  # it only prepared the data
+                    self._record("finished")
+                    self._leave_earlier_run()
                 return result
             except (Exception, signals.Interrupted) as error:
                 with self._ending:
@@ -78,6 +87,13 @@ class Job:
         elif code == FAILURE:
             raise Failed
         raise SystemExit(code)
+
+    def mark_finished(self) -> None:
+        """All the results are written. Whatever happens from here on, they stand."""
+        with signals.deferred():
+            self._record("finished")
+            self.folder.take_over()
+            self._finished = True
 
     @contextmanager
     def _beside_other_ranks(self) -> Iterator[None]:
@@ -99,20 +115,25 @@ class Job:
 
     def _end(self, error: BaseException) -> int:
         """Record a run that did not reach its end. Returns the exit code."""
-        if metrics_time := self._metrics_time():
-            if (
-                metrics_time != self._earlier_metrics
-            ):  # only the printing of the table was cut short
-                self._record("finished")
-                return FAILURE
-            # An earlier run's metrics must not pass for this one's.
-            run_folder.set_aside(self.folder, self.launch)
+        if self._finished:  # only the printing of the table was cut short
+            return FAILURE
         # Once one rank has left on a signal, the others fail in their next exchange with it.
         after_signal = signals.received and not isinstance(error, OSError)
         if isinstance(error, signals.Interrupted) or after_signal:
-            return self._end_on_signal()
-        self._end_in_failure(error)
-        return FAILURE
+            code = self._end_on_signal()
+        else:
+            self._end_in_failure(error)
+            code = FAILURE
+        with suppress(OSError):  # the disk may be full
+            if isinstance(error, Refusal):
+                self._leave_earlier_run()
+            else:  # an earlier run's metrics must not pass for this one's
+                self.folder.take_over()
+        return code
+
+    def _leave_earlier_run(self) -> None:
+        if not self.in_sweep:  # whose summary has yet to read this job's status
+            self.folder.give_up()
 
     def _end_on_signal(self) -> int:
         name = signals.received[0] if signals.received else "SIGTERM"
@@ -143,11 +164,7 @@ class Job:
                 "launch": self.launch,
                 "overrides": self.overrides,
             }
-            write_json(self.folder / run_folder.STATUS, status)
-
-    def _metrics_time(self) -> int | None:
-        path = self.folder / run_folder.METRICS
-        return path.stat().st_mtime_ns if self._leader and path.exists() else None
+            write_json(self.folder.working / run_folder.STATUS, status)
 
 
 def _exit_at_once(code: int) -> NoReturn:
@@ -188,21 +205,22 @@ def _requeue(limit: int) -> None:
 
 
 @contextmanager
-def _logging_to(folder: Path | None) -> Iterator[None]:
-    """To the screen and to the folder's log. Without a folder, only errors are shown."""
-    handlers: list[logging.Handler] = [logging.StreamHandler(sys.stderr)]
-    if folder:
-        path = folder / run_folder.LOG
-        to_file = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
-        to_file.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
-        handlers.append(to_file)
-    log.handlers = handlers
+def _logging_to_screen(*, everything: bool) -> Iterator[None]:
+    """Or else only errors."""
+    log.handlers = [logging.StreamHandler(sys.stderr)]
     log.propagate = False
-    log.setLevel(logging.INFO if folder else logging.ERROR)
+    log.setLevel(logging.INFO if everything else logging.ERROR)
     try:
         yield
     finally:
+        for handler in log.handlers:
+            with suppress(OSError):
+                handler.close()
         log.handlers = []
         log.propagate = True
-        with suppress(OSError):
-            handlers[-1].close()
+
+
+def _log_to_file(path: Path) -> None:
+    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    log.addHandler(handler)

@@ -9,6 +9,8 @@ from tqdm import tqdm
 from uqrun.cli.plain_errors import without_tracebacks
 from uqrun.cli.startup import importing_torch
 from uqrun.errors import Refusal
+from uqrun.runtime import signals
+from uqrun.storage.files import locked
 
 
 def main() -> None:
@@ -30,8 +32,14 @@ def main() -> None:
     parser.add_argument(
         "--no-pictures", action="store_true", help="for segmentation, write only labels and arrays"
     )
+    parser.add_argument(
+        "--trust-code",
+        action="store_true",
+        help="let the run's folder name code outside uqrun, such as a model of your own",
+    )
     args = parser.parse_args()
     logging.basicConfig(format="%(message)s")
+    logging.getLogger("uqrun").setLevel(logging.INFO)
     with without_tracebacks():
         _predict(args)
 
@@ -49,11 +57,13 @@ def _predict(args: argparse.Namespace) -> None:
                 "Move it."
             )
     names = list_images(args.inputs)
-    saved_run = load(args.run_dir, args.device)
+    saved_run = load(args.run_dir, args.device, trust_code=args.trust_code)
     writer = PredictionWriter(args.out, saved_run.task, names, pictures=not args.no_pictures)
     predictions = saved_run.predict(list(names), args.risk)
-    try:
-        for predicted in tqdm(predictions, total=len(names), unit="image", disable=None):
-            writer.add(predicted)
-    finally:  # what was predicted is kept, even if some files could not be read
-        writer.finish()
+    with locked(args.out / ".lock", f"writing to {args.out}"), signals.handled():
+        try:
+            for predicted in tqdm(predictions, total=len(names), unit="image", disable=None):
+                with signals.deferred():
+                    writer.add(predicted)
+        finally:  # what was predicted is kept, whatever cut the work short
+            writer.finish()

@@ -2,7 +2,11 @@
 
 import io
 import itertools
+import os
+import time
+import zipfile
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from PIL import Image
@@ -10,8 +14,16 @@ from PIL import Image
 from uqrun.core.task import Task
 from uqrun.data.images import resized_map
 from uqrun.pipeline.saved_run import Predicted
-from uqrun.storage.files import write_arrays, write_bytes, write_csv
+from uqrun.storage import run_folder
+from uqrun.storage.files import staged, write_bytes, write_csv
 
+TABLE = "predictions.csv"
+CLASSES = "classes.csv"
+MAPS = ".npz"
+LABELS = "_label.png"
+PICTURE = "_picture.png"
+ENDINGS = (MAPS, LABELS, PICTURE)
+LONGEST_STEM = 200  # bytes, which leaves room for an ending within a file system's 255
 PICTURE_SIDE = 512
 PALETTE_SIZE = 256
 
@@ -25,24 +37,33 @@ class PredictionWriter:
         self._lines: list[dict[str, object]] = []
 
     def add(self, predicted: Predicted) -> None:
+        if not self._lines:
+            self._clear_the_way()
+        if self._task.segmentation:
+            self._write_files(predicted)
         self._lines.append(self._line(predicted))
-        if not self._task.segmentation:
-            return
+
+    def _clear_the_way(self) -> None:
+        """Set aside what would be overwritten, be it the user's or an earlier command's."""
+        names = [TABLE, CLASSES]
+        if self._task.segmentation:
+            names += [stem + ending for stem in self._stems.values() for ending in ENDINGS]
+        run_folder.set_aside(self._folder, time.strftime("%Y-%m-%d_%H-%M-%S"), names)
+
+    def _write_files(self, predicted: Predicted) -> None:
         stem = self._folder / self._stems[predicted.path]
-        _write_maps(predicted, Path(f"{stem}.npz"))
-        _write_labels(predicted, self._task, Path(f"{stem}_label.png"))
+        _write_maps(predicted, Path(f"{stem}{MAPS}"))
+        _write_labels(predicted, self._task, Path(f"{stem}{LABELS}"))
         if self._pictures:
-            _write_picture(predicted, self._task, Path(f"{stem}_picture.png"))
+            _write_picture(predicted, self._task, Path(f"{stem}{PICTURE}"))
 
     def finish(self) -> None:
         if not self._lines:
             return
-        table = self._folder / "predictions.csv"
+        table = self._folder / TABLE
         header = list(self._lines[0])
         write_csv(table, [header, *(list(line.values()) for line in self._lines)])
-        write_csv(
-            self._folder / "classes.csv", [("label", "class"), *enumerate(self._task.classes)]
-        )
+        write_csv(self._folder / CLASSES, [("label", "class"), *enumerate(self._task.classes)])
         print(f"Predicted {len(self._lines):,} of {len(self._stems):,} images: {table}")
 
     def _line(self, predicted: Predicted) -> dict[str, object]:
@@ -67,12 +88,19 @@ def _distinct_stems(names: dict[Path, str]) -> dict[Path, str]:
     stems = {}
     taken = set()
     for path, name in names.items():
-        plain = name.rpartition(".")[0] or name
+        plain = _shortened(name.rpartition(".")[0] or name)
         numbered = (f"{plain}_{number}" for number in itertools.count(2))
         stem = next(s for s in itertools.chain([plain], numbered) if s.casefold() not in taken)
         taken.add(stem.casefold())
         stems[path] = stem
     return stems
+
+
+def _shortened(stem: str) -> str:
+    folder, slash, name = stem.rpartition("/")
+    while len(os.fsencode(name)) > LONGEST_STEM:
+        name = name[:-1]
+    return folder + slash + name
 
 
 def _write_maps(predicted: Predicted, path: Path) -> None:
@@ -84,7 +112,22 @@ def _write_maps(predicted: Predicted, path: Path) -> None:
     }
     if predicted.set is not None:
         maps["set"] = predicted.set
-    write_arrays(path, {name: resized_map(values, predicted.size) for name, values in maps.items()})
+    with staged(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, values in maps.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                _write_enlarged(file, values, predicted.size)
+
+
+def _write_enlarged(file: IO[bytes], values: np.ndarray, size: tuple[int, int]) -> None:
+    """As a .npy file, one plane at a time: a photo's sets can take gigabytes."""
+    header = {
+        "descr": values.dtype.str,
+        "fortran_order": False,
+        "shape": (*values.shape[:-2], *size),
+    }
+    np.lib.format.write_array_header_1_0(file, header)
+    for plane in values.reshape(-1, *values.shape[-2:]):
+        file.write(resized_map(plane, size).tobytes())
 
 
 def _write_labels(predicted: Predicted, task: Task, path: Path) -> None:

@@ -15,11 +15,15 @@ from omegaconf import DictConfig, OmegaConf
 from uqrun import __version__
 from uqrun.cli import resolvers
 from uqrun.cli.hydra_errors import CONFIG_ERRORS, check_user_files, explain
+from uqrun.cli.inheritance import Command, with_saved_runs
 from uqrun.cli.job import Failed, Job
+from uqrun.cli.job_folder import JobFolder
 from uqrun.cli.plain_errors import CTRL_C_EXIT_CODE
 from uqrun.cli.startup import importing_torch
 from uqrun.errors import Refusal
 from uqrun.runtime import ranks
+from uqrun.storage import run_folder
+from uqrun.storage.files import write_text
 
 SWEEP_FLAGS = ("-m", "--multirun")
 
@@ -36,6 +40,7 @@ def main() -> None:
     try:
         if config_dir:
             check_user_files(config_dir)
+        sys.argv[1:] = with_saved_runs(sys.argv[1:])
         hydra.main("pkg://uqrun.conf", "config", version_base="1.3")(one_job)()
     except SystemExit as error:  # whatever raised it has spoken for itself
         exit_code = error.code
@@ -66,26 +71,29 @@ def one_job(config: DictConfig) -> float | None:
             f"This is one of {place.world} ranks, but the trainer is not distributed. "
             "Add trainer=ddp."
         )
+    command = Command.of(context, config)
+    launch = context.job.env_set["UQRUN_LAUNCH"]
     job = Job(
-        folder=Path(context.runtime.output_dir),
+        folder=JobFolder(Path(context.runtime.output_dir), launch),
         place=place,
-        launch=context.job.env_set["UQRUN_LAUNCH"],
-        overrides=list(context.overrides.task),
+        launch=launch,
+        overrides=command.overrides,
         max_requeues=config.max_requeues,
+        in_sweep=context.mode == RunMode.MULTIRUN,
     )
-    all_choices = context.runtime.choices.items()
-    choices = {group: option for group, option in all_choices if "/" not in group}
 
     def work() -> float | None:
+        if place.rank == 0:
+            _write_hydras_files(job.folder.working / run_folder.HYDRA, config, command)
         settings = resolved(config)
         with importing_torch():
             from uqrun.cli.experiment import run_experiment
-        return run_experiment(settings, choices, job)
+        return run_experiment(settings, command, job)
 
     try:
         return job.supervise(work)
     except Failed:
-        if context.mode == RunMode.MULTIRUN:
+        if job.in_sweep:
             return None  # the other jobs go on, and the summary lists every failure
         raise SystemExit(1) from None
 
@@ -98,6 +106,7 @@ def resolved(config: DictConfig) -> dict[str, Any]:
         raise Refusal(explain(error)) from error
     settings = cast(dict[str, Any], container)
     del settings["suggested"]
+    settings.pop("saved_choices", None)
     return settings
 
 
@@ -115,6 +124,11 @@ class SweepWatcher(Callback):
 
             command = report_command(SweepWatcher.folder)
             print(f"The jobs may outlive this command. To see their results: {command}", flush=True)
+
+
+def _write_hydras_files(folder: Path, config: DictConfig, command: Command) -> None:
+    write_text(folder / "config.yaml", OmegaConf.to_yaml(config))
+    write_text(folder / "overrides.yaml", OmegaConf.to_yaml(command.overrides))
 
 
 def _read_own_flags() -> Path | None:

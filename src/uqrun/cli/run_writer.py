@@ -6,15 +6,17 @@ from typing import Any
 
 from uqrun.cli.tensorboard_log import TensorBoardLog
 from uqrun.data.image_set import ImageSet
+from uqrun.data.memory import SplitMemory
 from uqrun.evaluation.loop import Sink
 from uqrun.evaluation.shards import Shards
 from uqrun.models.weights import serialise
 from uqrun.pipeline.listener import Listener
+from uqrun.pipeline.origin import memory_of
 from uqrun.pipeline.run import Results
 from uqrun.report.single_run import draw_plots
 from uqrun.runtime.device import Runtime
 from uqrun.storage import run_folder
-from uqrun.storage.files import write_arrays, write_bytes, write_json
+from uqrun.storage.files import file_digest, write_arrays, write_bytes, write_csv, write_json
 
 
 class RunWriter(Listener):
@@ -28,7 +30,7 @@ class RunWriter(Listener):
     def on_start(self) -> None:
         if not self._runtime.leader:
             return
-        run_folder.set_aside(self._folder, self._launch)
+        run_folder.set_aside(self._folder, self._launch, run_folder.RESULTS)
         (self._folder / run_folder.HISTORY).touch()
         if self._config["tensorboard"]:
             self._tensorboard = TensorBoardLog(self._folder / run_folder.TENSORBOARD)
@@ -54,6 +56,11 @@ class RunWriter(Listener):
         write_arrays(folder / run_folder.RESAMPLES, results.tests.resamples)
         write_arrays(folder / run_folder.EXAMPLES, results.tests.examples)
         write_json(folder / run_folder.CURVES, results.tests.curves, indent=None)
+        write_arrays(folder / run_folder.SPLITS, memory_of(results).to_arrays(), compress=True)
+        lines = SplitMemory.of(results.trainer.data).lines()
+        table = [("image", "split", "group"), *((name, split, "") for name, split in lines)]
+        write_csv(folder / run_folder.SPLITS_TABLE, table)
+        metrics["files"] = {name: file_digest(folder / name) for name in run_folder.CHECKED}
         if self._tensorboard:
             self._tensorboard.add_results(metrics["results"])
         draw_plots(folder, metrics)

@@ -1,26 +1,112 @@
-"""Refusing settings under which given weights would load, and give wrong results."""
+"""Weights that take the place of training, and all that is known of where they came from."""
 
 import json
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
+
+from torch import nn
 
 from uqrun.config.instantiate import Node
 from uqrun.config.settings import Settings
 from uqrun.core.task import Task
+from uqrun.data.dataset import Data
+from uqrun.data.memory import SplitMemory
 from uqrun.errors import Refusal
 from uqrun.methods.base import Method
 from uqrun.methods.ensemble import Ensemble
+from uqrun.models import weights
+from uqrun.models.weights import State
 from uqrun.storage import run_folder
+from uqrun.storage.files import read_arrays, read_json
 
 
-def check_given_weights(settings: Settings, config: Node, task: Task, method: Method) -> None:
-    _check_count(settings, method)
-    for source in settings.weight_sources:
-        folder = Path(source).expanduser()
-        if (folder / run_folder.METRICS).is_file():
-            _check_against_run(folder, config, task)
+@dataclass(frozen=True)
+class GivenWeights:
+    """From a file, a run's folder, or a folder of the checkpoint store."""
+
+    source: str
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.source).expanduser()
+
+    @cached_property
+    def run(self) -> dict[str, Any] | None:
+        """The metrics.json of the run, if it is one."""
+        if not (self.folder / run_folder.METRICS).is_file():
+            return None
+        return run_folder.read_metrics(self.folder)
+
+    @cached_property
+    def memory(self) -> SplitMemory | None:
+        """Release 0.1 kept none."""
+        if not self.run or run_folder.SPLITS not in self.run["files"]:
+            return None
+        return SplitMemory.from_arrays(read_arrays(self._verified(run_folder.SPLITS)))
+
+    def read_for(self, network: nn.Module) -> State:
+        if self.run:
+            self._verified(run_folder.WEIGHTS)
+        return weights.read_for(network, self.source)
+
+    def fitted_state(self) -> State:
+        return weights.read(self._verified(run_folder.FITTED))
+
+    def check_settings(self, ours: Node, task: Task) -> None:
+        """Refuse those under which a run's weights would load, and give wrong results."""
+        if not self.run:
+            return
+        theirs = self.run["config"]
+
+        def differences(group: str, *keys: str) -> list[str]:
+            differing = [key for key in keys if theirs[group].get(key) != ours[group].get(key)]
+            return [f"{group}.{key}={json.dumps(theirs[group].get(key))}" for key in differing]
+
+        needed = differences("dataset", "mean", "std")
+        if ("evidence" in theirs["loss"]) == ("evidence" in ours["loss"]):
+            needed += differences("loss", "evidence")
+        else:
+            needed.append(f"loss={self.run['choices']['loss']}")
+        classes = tuple(self.run["task"]["classes"])
+        if classes != task.classes:
+            needed.append(f"the classes [{','.join(classes)}], not [{','.join(task.classes)}]")
+        if needed:
+            raise self._refusal(f"was trained with {' and '.join(needed)}. Set the same")
+
+    def check_splits(self, data: Data) -> None:
+        """Without a memory of the images, only fingerprints show that the splits are the same."""
+        if self.memory or not data.drawn_from_train:
+            return
+        record = self.folder / "done.json"
+        if self.run:
+            is_same = self.run["results"]["test"]["fingerprint"] == data.tests["test"].fingerprint
+            settings = self.run["config"]["dataset"]
+            is_same &= all(settings[key] == value for key, value in vars(data.splitting).items())
+        elif record.is_file():
+            train, val, *_ = read_json(record)["recipe"]["data"]
+            is_same = (train, val) == (data.train.fingerprint, data.val.fingerprint)
+        else:
+            return  # nothing is known of a bare file
+        if not is_same:
+            raise self._refusal(
+                "does not record its images, and the images or the splits have changed since. "
+                "Some that it trained on could now be scored. Put them back as they were"
+            )
+
+    def _verified(self, name: str) -> Path:
+        assert self.run
+        return run_folder.verified(self.folder, name, self.run)
+
+    def _refusal(self, problem: str) -> Refusal:
+        file = self.folder / run_folder.WEIGHTS
+        return Refusal(
+            f"weights: {self.folder} {problem}, or give {file} to score it otherwise on purpose."
+        )
 
 
-def _check_count(settings: Settings, method: Method) -> None:
+def check_count(settings: Settings, method: Method) -> None:
     given = len(settings.weight_sources)
     is_ensemble = isinstance(method, Ensemble)
     if settings.member and (is_ensemble or given):
@@ -37,29 +123,4 @@ def _check_count(settings: Settings, method: Method) -> None:
         raise Refusal(
             f"method=ensemble has {method.num_estimators} members, and weights {given}. "
             "Give weights=[A,B,...]."
-        )
-
-
-def _check_against_run(folder: Path, ours: Node, task: Task) -> None:
-    metrics = run_folder.read_metrics(folder)
-    theirs = metrics["config"]
-
-    def differences(group: str, *keys: str) -> list[str]:
-        differing = [key for key in keys if theirs[group].get(key) != ours[group].get(key)]
-        return [f"{group}.{key}={json.dumps(theirs[group].get(key))}" for key in differing]
-
-    needed = differences("dataset", "mean", "std")
-    if ("evidence" in theirs["loss"]) == ("evidence" in ours["loss"]):
-        needed += differences("loss", "evidence")
-    else:
-        needed.append(f"loss={metrics['choices']['loss']}")
-    if not differences("dataset", "_target_", "root"):  # on the same data, the splits would leak
-        needed += differences("dataset", "split_seed", "held_out", "test_share")
-    classes = tuple(metrics["task"]["classes"])
-    if set(classes) == set(task.classes) and classes != task.classes:
-        needed.append(f"dataset.classes=[{','.join(classes)}]")
-    if needed:
-        raise Refusal(
-            f"weights: {folder} was trained with {' and '.join(needed)}. Set the same, "
-            f"or give {folder / run_folder.WEIGHTS} to score it otherwise on purpose."
         )

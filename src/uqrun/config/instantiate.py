@@ -12,6 +12,7 @@ from pydantic import ConfigDict, ValidationError, create_model
 
 from uqrun.config import registry
 from uqrun.errors import Refusal, suggest
+from uqrun.training.user_code import remember_imports
 
 Node = dict[str, Any]  # the settings of one group, or of the whole config
 Target = Callable[..., Any]
@@ -23,8 +24,9 @@ def resolve(group: str, node: Node) -> Target:
     name = str(node.get("_target_"))
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # last, so that a user's file never shadows a library
+    remember_imports()
     try:
-        target = pkgutil.resolve_name(registry.PATHS.get(name, name))
+        target = pkgutil.resolve_name(registry.path_of(name))
     except Exception as error:  # importing runs the user's code
         raise Refusal(f"{group}._target_: cannot import {name}. {error!r}") from error
     if not callable(target):
@@ -44,7 +46,7 @@ def instantiate(group: str, node: Node, kind: type[T]) -> T:
 
 
 def is_built_in(target: Target) -> bool:
-    return target.__module__.startswith("uqrun.")
+    return getattr(target, "__module__", "").startswith("uqrun.")
 
 
 def parameter_names(target: Target) -> set[str]:

@@ -1,8 +1,10 @@
 """All that a run needs, as objects that are checked before anything is downloaded or trained."""
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import cache, partial
 
-from uqrun.config.given_weights import check_given_weights
+from uqrun.config.given_weights import GivenWeights, check_count
 from uqrun.config.instantiate import Node, instantiate
 from uqrun.config.parts import (
     PredictionParts,
@@ -10,7 +12,7 @@ from uqrun.config.parts import (
     build_model_builder,
     build_prediction_parts,
 )
-from uqrun.config.recipe import recipe_of
+from uqrun.config.recipe import Ingredients, module_of_target, recipe_of
 from uqrun.config.settings import Settings
 from uqrun.core.task import Task
 from uqrun.data.dataset import Dataset
@@ -18,9 +20,23 @@ from uqrun.data.directories import Directories
 from uqrun.data.shifts import Shift
 from uqrun.errors import Refusal
 from uqrun.models.builder import ModelBuilder
+from uqrun.runtime.launch import Launch
 from uqrun.training.checkpoints import Store
 from uqrun.training.optimizers import Optimizer
 from uqrun.training.settings import TrainerSettings
+from uqrun.training.user_code import code_digests
+
+# Each is fitted on what those before it give, so it is fitted again if one of them is.
+FITTED_IN_ORDER = ("method", "calibration", "conformal")
+
+
+@dataclass(frozen=True)
+class Restored:
+    """What a given run fitted, and this one takes as it is."""
+
+    source: GivenWeights
+    metrics: Node
+    groups: list[str]  # the first few of FITTED_IN_ORDER
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,12 +50,15 @@ class Plan:
     training: TrainerSettings
     seed: int
     member: int
-    weights: list[str]  # where to read those that take the place of training
+    given: list[GivenWeights]
+    restored: Restored | None
     store: Store
-    recipe: Node
+    recipe: Callable[[], Node]  # it builds networks, so it is made only when it is needed
+    scoring_code: dict[str, str]  # the digests of the user's modules that shape the predictions
 
 
-def make_plan(config: Node, launch: str) -> Plan:
+def make_plan(config: Node, launch: str, inherited: Collection[str] = ()) -> Plan:
+    """`inherited` names the groups whose option is that of the run which `weights` gives."""
     settings = Settings.of(config)
     directories = Directories(settings.data_dir.expanduser(), settings.cache_dir.expanduser())
     dataset = build_dataset(settings.dataset, directories)
@@ -52,19 +71,59 @@ def make_plan(config: Node, launch: str) -> Plan:
         raise Refusal(
             "This loss is for segmentation, and the data set has no masks. Set loss=cross_entropy."
         )
-    check_given_weights(settings, config, task, parts.method)
-    has_weights = bool(settings.weights)
+    given = [GivenWeights(source) for source in settings.weight_sources]
+    restored = _restored(config, given, inherited)
+    if not restored:
+        check_count(settings, parts.method)
+    for weights in given:
+        weights.check_settings(config, task)
+
+    builder = build_model_builder(settings.model, task, parts.method, has_weights=bool(given))
+    ingredients = Ingredients(
+        config=config,
+        builder=builder,
+        loss=parts.loss,
+        hook=parts.method.training_hook(),
+        augmentation=dataset.augmentation,
+        training=training,
+    )
+    scoring = [config[group] for group in ("model", "loss", *FITTED_IN_ORDER)]
     return Plan(
         task=task,
         dataset=dataset,
         shifts=[Shift(name, level) for name in settings.shifts for level in settings.severities],
-        builder=build_model_builder(settings.model, task, parts.method, has_weights=has_weights),
+        builder=builder,
         parts=parts,
         optimizer=optimizer,
         training=training,
         seed=settings.seed,
         member=settings.member,
-        weights=settings.weight_sources,
-        store=Store(settings.output_dir / "checkpoints", launch, settings.retrain),
-        recipe=recipe_of(config),
+        given=given,
+        restored=restored,
+        store=Store(settings.output_dir / "checkpoints", Launch.here(launch), settings.retrain),
+        recipe=cache(partial(recipe_of, ingredients)),
+        scoring_code=code_digests(module_of_target(node) for node in scoring if node["_target_"]),
     )
+
+
+def _restored(
+    config: Node, given: list[GivenWeights], inherited: Collection[str]
+) -> Restored | None:
+    if len(given) != 1 or not given[0].run:
+        return None
+    theirs = given[0].run["config"]
+
+    def unchanged(*names: str) -> bool:
+        return all(config[name] == theirs[name] for name in names)
+
+    still_holds = {
+        "method": unchanged("method", "num_estimators"),
+        "calibration": unchanged("calibration", "model", "loss"),
+        "conformal": unchanged("conformal"),
+    }
+    groups = []
+    for group in FITTED_IN_ORDER:
+        if group not in inherited or not still_holds[group]:
+            break
+        groups.append(group)
+    return Restored(given[0], given[0].run, groups) if groups else None

@@ -1,63 +1,142 @@
-"""The settings that shape the trained weights, which are part of a checkpoint's key.
+"""A recipe: all that shapes a run's weights, but for the data, the seed and the device.
 
-They are all but those listed here, so one that is forgotten costs a training, never a wrong reuse.
+It is taken from the objects that training gets, so a setting that never reaches them is not in it.
 """
 
+import dataclasses
+import inspect
 import os
+import sys
 from pathlib import Path
+from typing import Any
 
-from uqrun.config.instantiate import Node
-from uqrun.storage.files import digest
+import torch
+from torch import nn
 
-AFTER_TRAINING = {
-    "method",
-    "num_estimators",
-    "calibration",
-    "conformal",
-    "shifts",
-    "severities",
-    "save_predictions",
-    "figures",
-    "tensorboard",
-    "dataset.ood",
-    "dataset.test_sets",
-    "trainer.eval_batch_size",
+from uqrun.config import registry
+from uqrun.config.instantiate import Node, is_built_in, resolve
+from uqrun.data.augment import Augmentation
+from uqrun.losses.base import Loss
+from uqrun.models import structure
+from uqrun.models.builder import ModelBuilder
+from uqrun.storage.files import file_digest
+from uqrun.training.hook import TrainingHook
+from uqrun.training.settings import TrainerSettings
+from uqrun.training.user_code import code_digests, modules_that_run
+
+# The device and the precision count as they turn out, and the epochs with each training.
+# Compiling changes only the rounding.
+TRAINER_SETTINGS_LEFT_OUT = {
+    "eval_batch_size",
+    "save_minutes",
+    "compile",
+    "device",
+    "distributed",
+    "precision",
+    "epochs",
 }
-LOGISTICS = {
-    "data_dir",
-    "cache_dir",
-    "output_dir",
-    "retrain",
-    "prepare",
-    "max_requeues",
-    "dataset.url",
-    "dataset.ood_url",
-    "dataset.check_counts",
-    "trainer.save_minutes",
-}
-# The key has what these led to: the member's seed, the images, the device and the precision.
-IN_THE_KEY_BY_THEIR_EFFECT = {
-    "member",
-    "weights",
-    "dataset.root",
-    "trainer.device",
-    "trainer.distributed",
-    "trainer.precision",
-}
-LEFT_OUT = AFTER_TRAINING | LOGISTICS | IN_THE_KEY_BY_THEIR_EFFECT
 
 
-def recipe_of(config: Node) -> Node:
-    recipe = {}
-    for name, value in config.items():
-        if name in LEFT_OUT:
-            continue
-        if isinstance(value, dict):
-            value = {key: value[key] for key in value if f"{name}.{key}" not in LEFT_OUT}
-        recipe[name] = value
-    # A user's constructor may read a file, such as weights to start from.
-    texts = [value for value in config["model"].values() if isinstance(value, str)]
-    recipe["model_files"] = [
-        digest(Path(text).read_bytes()) for text in texts if os.path.isfile(text)
-    ]
-    return recipe
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Ingredients:
+    """The optimizer is not among them, since a method may train with one of its own."""
+
+    config: Node
+    builder: ModelBuilder
+    loss: Loss
+    hook: TrainingHook | None
+    augmentation: Augmentation
+    training: TrainerSettings
+
+
+def recipe_of(parts: Ingredients) -> Node:
+    """It builds the network twice, to tell what is preset from what is random."""
+    builder = parts.builder
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        network, modules = _build_and_watch(builder)
+        torch.default_generator.manual_seed(1)
+        twin = builder.construct()
+    objects = [*network.modules(), parts.loss, parts.hook]
+    modules |= {type(one).__module__ for one in objects}
+    modules |= {module_of_target(parts.config[group]) for group in ("model", "loss")}
+
+    task = builder.task
+    dropout = [builder.dropout_after, builder.dropout_rate] if builder.dropout_after else None
+    training = dataclasses.asdict(parts.training)
+    return {
+        "model": _call(parts.config["model"], builder.factory.keywords)
+        | {"dropout_after": dropout},
+        "network": structure.digests_of(network, twin),
+        "loss": _call(parts.config["loss"], _arguments_of(parts.config["loss"])),
+        "hook": parts.hook and {"kind": type(parts.hook).__qualname__, **_plain(vars(parts.hook))},
+        "dataset": {
+            "size": task.size,
+            "mean": _plain(task.mean),
+            "std": _plain(task.std),
+            **_plain(parts.augmentation.effective_settings()),
+        },
+        "trainer": {key: training[key] for key in training.keys() - TRAINER_SETTINGS_LEFT_OUT},
+        "files": _files_named_in([builder.factory.keywords, parts.config["loss"]]),
+        "code": code_digests(modules),
+    }
+
+
+def module_of_target(node: Node) -> str:
+    """The module that a `_target_` names. A partial, say, does not know where it was made."""
+    path = registry.path_of(str(node["_target_"]))
+    if ":" in path:
+        return path.partition(":")[0]
+    while path and path not in sys.modules:
+        path = path.rpartition(".")[0]
+    return path
+
+
+def _build_and_watch(builder: ModelBuilder) -> tuple[nn.Module, set[str]]:
+    if is_built_in(builder.factory.func) and not builder.convert:
+        return builder.construct(), set()
+    with modules_that_run() as modules:
+        network = builder.construct()
+    return network, modules
+
+
+def _arguments_of(node: Node) -> Node:
+    return {key: value for key, value in node.items() if key != "_target_"}
+
+
+def _call(node: Node, arguments: Node) -> Node:
+    """What is called, with the arguments that are not its defaults."""
+    parameters = inspect.signature(resolve("", node)).parameters
+    call = {"kind": node["_target_"]}
+    for name, value in arguments.items():
+        if name not in parameters or _plain(parameters[name].default) != _plain(value):
+            call[name] = _plain(value)
+    return call
+
+
+def _plain(value: Any) -> Any:
+    """One spelling for each value. A file stands by its content, wherever it lies."""
+    if isinstance(value, dict):
+        return {str(key): _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(inner) for inner in value]
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if isinstance(value, torch.Tensor):
+        return value.tolist()
+    if _is_a_file(value):
+        return f"{Path(value).name} ({file_digest(Path(value))})"
+    return value
+
+
+def _files_named_in(value: Any) -> list[str]:
+    """The digest of each file that a setting names, since the user's code may read it."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return [file for inner in value for file in _files_named_in(inner)]
+    return [_plain(value)] if _is_a_file(value) else []
+
+
+def _is_a_file(value: Any) -> bool:
+    return isinstance(value, str | Path) and os.path.isfile(value)

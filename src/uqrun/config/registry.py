@@ -5,48 +5,64 @@ An id never changes. A new built-in part gets a line here.
 
 from typing import Any
 
-PATHS = {
-    # dataset
-    "uqrun/camvid": "uqrun.data.readers.camvid.CamVid",
-    "uqrun/cifar10": "uqrun.data.readers.cifar10.Cifar10",
-    "uqrun/idx": "uqrun.data.readers.idx.Idx",
-    "uqrun/image_folder": "uqrun.data.readers.image_folder.ImageFolder",
-    "uqrun/mask_folder": "uqrun.data.readers.mask_folder.MaskFolder",
-    "uqrun/muad": "uqrun.data.readers.muad.Muad",
-    "uqrun/stanford": "uqrun.data.readers.stanford.Stanford",
-    "uqrun/toy_roads": "uqrun.data.readers.toy_roads.ToyRoads",
-    # model
-    "uqrun/cnn": "uqrun.models.classifiers.CNN",
-    "uqrun/lenet": "uqrun.models.classifiers.LeNet",
-    "uqrun/smp": "uqrun.models.from_smp.Smp",
-    "uqrun/timm": "uqrun.models.from_timm.timm_classifier",
-    "uqrun/unet": "uqrun.models.unet.UNet",
-    # method
-    "uqrun/baseline": "uqrun.methods.baseline.Baseline",
-    "uqrun/dec": "uqrun.methods.dec.Dec",
-    "uqrun/ensemble": "uqrun.methods.ensemble.Ensemble",
-    "uqrun/laplace": "uqrun.methods.laplace.Laplace",
-    "uqrun/mc_dropout": "uqrun.methods.mc_dropout.McDropout",
-    "uqrun/mcbn": "uqrun.methods.mcbn.Mcbn",
-    "uqrun/swag": "uqrun.methods.swag.Swag",
-    "uqrun/tta": "uqrun.methods.tta.Tta",
-    # loss
-    "uqrun/cross_entropy": "uqrun.losses.logits.CrossEntropy",
-    "uqrun/dice": "uqrun.losses.logits.Dice",
-    "uqrun/evidential": "uqrun.losses.evidential.Evidential",
-    "uqrun/focal": "uqrun.losses.logits.Focal",
-    # optimizer and trainer
-    "uqrun/adam": "uqrun.training.optimizers.Adam",
-    "uqrun/adamw": "uqrun.training.optimizers.AdamW",
-    "uqrun/sgd": "uqrun.training.optimizers.Sgd",
-    "uqrun/trainer": "uqrun.training.settings.TrainerSettings",
-    # calibration and conformal
-    "uqrun/temperature": "uqrun.calibration.scaling.Temperature",
-    "uqrun/vector": "uqrun.calibration.scaling.Vector",
-    "uqrun/aps": "uqrun.calibration.conformal.Aps",
-    "uqrun/threshold": "uqrun.calibration.conformal.Threshold",
+# By group, since a stored run may name a part only where that kind of part is expected.
+PARTS = {
+    "dataset": {
+        "uqrun/camvid": "uqrun.data.readers.camvid.CamVid",
+        "uqrun/cifar10": "uqrun.data.readers.cifar10.Cifar10",
+        "uqrun/idx": "uqrun.data.readers.idx.Idx",
+        "uqrun/image_folder": "uqrun.data.readers.image_folder.ImageFolder",
+        "uqrun/mask_folder": "uqrun.data.readers.mask_folder.MaskFolder",
+        "uqrun/muad": "uqrun.data.readers.muad.Muad",
+        "uqrun/stanford": "uqrun.data.readers.stanford.Stanford",
+        "uqrun/toy_roads": "uqrun.data.readers.toy_roads.ToyRoads",
+    },
+    "model": {
+        "uqrun/cnn": "uqrun.models.classifiers.CNN",
+        "uqrun/lenet": "uqrun.models.classifiers.LeNet",
+        "uqrun/smp": "uqrun.models.from_smp.Smp",
+        "uqrun/timm": "uqrun.models.from_timm.timm_classifier",
+        "uqrun/unet": "uqrun.models.unet.UNet",
+    },
+    "method": {
+        "uqrun/baseline": "uqrun.methods.baseline.Baseline",
+        "uqrun/dec": "uqrun.methods.dec.Dec",
+        "uqrun/ensemble": "uqrun.methods.ensemble.Ensemble",
+        "uqrun/laplace": "uqrun.methods.laplace.Laplace",
+        "uqrun/mc_dropout": "uqrun.methods.mc_dropout.McDropout",
+        "uqrun/mcbn": "uqrun.methods.mcbn.Mcbn",
+        "uqrun/swag": "uqrun.methods.swag.Swag",
+        "uqrun/tta": "uqrun.methods.tta.Tta",
+    },
+    "loss": {
+        "uqrun/cross_entropy": "uqrun.losses.logits.CrossEntropy",
+        "uqrun/dice": "uqrun.losses.logits.Dice",
+        "uqrun/evidential": "uqrun.losses.evidential.Evidential",
+        "uqrun/focal": "uqrun.losses.logits.Focal",
+    },
+    "optimizer": {
+        "uqrun/adam": "uqrun.training.optimizers.Adam",
+        "uqrun/adamw": "uqrun.training.optimizers.AdamW",
+        "uqrun/sgd": "uqrun.training.optimizers.Sgd",
+    },
+    "trainer": {
+        "uqrun/trainer": "uqrun.training.settings.TrainerSettings",
+    },
+    "calibration": {
+        "uqrun/temperature": "uqrun.calibration.scaling.Temperature",
+        "uqrun/vector": "uqrun.calibration.scaling.Vector",
+    },
+    "conformal": {
+        "uqrun/aps": "uqrun.calibration.conformal.Aps",
+        "uqrun/threshold": "uqrun.calibration.conformal.Threshold",
+    },
 }
+PATHS = {stable_id: path for parts in PARTS.values() for stable_id, path in parts.items()}
 IDS = {path: stable_id for stable_id, path in PATHS.items()}
+
+
+def path_of(target: str) -> str:
+    return PATHS.get(target, target)
 
 
 def with_stable_ids(config: dict[str, Any]) -> dict[str, Any]:

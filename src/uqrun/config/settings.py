@@ -29,6 +29,7 @@ class Settings:
     tensorboard: bool
     retrain: bool
     prepare: bool
+    trust_code: bool
     max_requeues: NonNegativeInt
     dataset: Node
     model: Node

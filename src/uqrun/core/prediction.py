@@ -1,6 +1,6 @@
 """The pooled prediction: all that metrics, calibrators and conformal sets ever see of a method."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
@@ -106,3 +106,19 @@ def pool(draws: Iterable[Tensor], decoder: Decoder, inputs: Tensor) -> Predictio
         return Prediction(log_total, Draws(inputs, decoder, outputs=first))
     summary = Draws(inputs, decoder, mean_entropy=total_entropy / count)
     return Prediction(log_total.log_softmax(dim=1), summary)
+
+
+def concatenate(predictions: Sequence[Prediction]) -> Prediction:
+    """Pooled predictions of some images, as one batch."""
+
+    def joined(name: str) -> Tensor | None:
+        parts = [getattr(prediction.draws, name) for prediction in predictions]
+        return None if parts[0] is None else torch.cat(parts)
+
+    draws = Draws(
+        inputs=torch.cat([prediction.draws.inputs for prediction in predictions]),
+        decoder=predictions[0].draws.decoder,
+        outputs=joined("outputs"),
+        mean_entropy=joined("mean_entropy"),
+    )
+    return Prediction(torch.cat([prediction.log_probs for prediction in predictions]), draws)

@@ -1,7 +1,7 @@
 """Training augmentation: one warp of the whole batch, with each image's own random parameters."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Annotated
 
 import torch
@@ -21,6 +21,13 @@ class Augmentation:
     rotate: Annotated[float, Field(ge=0, le=180)]  # degrees
     zoom: Annotated[float, Field(ge=0, lt=1)]  # the side shown is 1 ± zoom times the image's
     zoom_probability: Annotated[float, Field(ge=0, le=1)]
+
+    def effective_settings(self) -> dict[str, object]:
+        """Without those that change nothing."""
+        settings = asdict(self)
+        if not self.zoom:
+            del settings["zoom_probability"]
+        return settings
 
     def __call__(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         if not (self.crop or self.flip or self.shift or self.rotate or self.zoom):

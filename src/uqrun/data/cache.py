@@ -1,5 +1,6 @@
 """The decoded cache. A split is decoded once, and again when one of its files changes."""
 
+import logging
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,7 +10,9 @@ from uqrun.core.task import Task
 from uqrun.data.cache_entry import ABOUT, INDEX, CacheEntry, bytes_per_image, write_entry
 from uqrun.data.sources import Source
 from uqrun.storage import disk
-from uqrun.storage.files import digest, locked, partial_of, staged, write_text
+from uqrun.storage.files import DAMAGE, digest, locked, partial_of, staged, write_text
+
+log = logging.getLogger(__name__)
 
 # Raise this when the same files would be decoded differently. A test notices when they are.
 VERSION = 1
@@ -44,10 +47,17 @@ class CachedSplit:
             return None
         with suppress(OSError):  # the entry may be another user's
             os.utime(self.folder)  # the time of its last use, which pruning goes by
-        entry = CacheEntry(self.folder, self._task)
-        return entry if entry.is_whole() and not entry.problems else None
+        with suppress(FileNotFoundError, *DAMAGE):
+            entry = CacheEntry(self.folder, self._task)
+            if entry.is_whole():
+                return None if entry.problems else entry
+        return None
 
     def _decode(self) -> CacheEntry:
+        if self.folder.exists():
+            log.warning(
+                "The cache entry %s is damaged or incomplete; decoding it again", self.folder
+            )
         height, width = self._task.size
         with staged(self.folder) as partial:
             write_text(partial / ABOUT, f"{self._source.origin} at {height}x{width}")

@@ -1,6 +1,7 @@
 """One decoded split on disk: uint8 images and int16 labels at the working size, and an index."""
 
 import math
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from uqrun.core.task import OOD, Task
+from uqrun.data.prefetch import prefetched
 from uqrun.data.sources import Chunk, checksum
 from uqrun.storage.files import flush_to_disk, write_arrays
 
@@ -16,6 +18,7 @@ LABELS = "labels"
 INDEX = "index.npz"
 ABOUT = "about.txt"  # where the images came from, for uqrun-cache
 FILES = (IMAGES, LABELS, INDEX, ABOUT)
+BYTES_PER_CHECKSUM = 2**23
 
 
 def bytes_per_image(task: Task) -> int:
@@ -41,6 +44,7 @@ class CacheEntry:
         self.folder = folder
         self.task = task
         with np.load(folder / INDEX) as index:
+            self._checksums = index["checksums"].tolist()
             self.names = index["names"]
             self.identities = index["identities"]
             self.decoded_hashes = index["decoded_hashes"]
@@ -51,11 +55,8 @@ class CacheEntry:
         return len(self.names)
 
     def is_whole(self) -> bool:
-        """Clusters purge old files one by one, so a whole entry may not stay so."""
-        paths = [self.folder / IMAGES, self.folder / LABELS]
-        if not all(path.exists() for path in paths):
-            return False
-        return sum(path.stat().st_size for path in paths) == len(self) * bytes_per_image(self.task)
+        """It reads all of both files. Disks fail, and clusters purge old files one by one."""
+        return _checksums(self.folder) == self._checksums
 
     def images(self, indices: np.ndarray) -> np.ndarray:
         return self._read(IMAGES, np.uint8, (self.task.channels, *self.task.size), indices)
@@ -89,7 +90,26 @@ def write_entry(folder: Path, task: Task, chunks: Iterable[Chunk]) -> None:
             index["decoded_hashes"] += map(checksum, images, labels)
         flush_to_disk(image_file)
         flush_to_disk(label_file)
+    index["checksums"] = _checksums(folder)
     write_arrays(folder / INDEX, {**index, "label_counts": np.concatenate(label_counts, axis=1)})
+
+
+def _checksums(folder: Path) -> list[int]:
+    """One for each block of the two files, so that several threads can share the work."""
+
+    def of_block(block: tuple[Path, int]) -> int:
+        path, start = block
+        with path.open("rb") as file:
+            file.seek(start)
+            return zlib.crc32(file.read(BYTES_PER_CHECKSUM))
+
+    paths = [folder / IMAGES, folder / LABELS]
+    blocks = [
+        (path, start)
+        for path in paths
+        for start in range(0, path.stat().st_size, BYTES_PER_CHECKSUM)
+    ]
+    return list(prefetched(of_block, blocks))
 
 
 def _count_labels(labels: np.ndarray, task: Task, first_image: int) -> np.ndarray:

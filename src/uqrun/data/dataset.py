@@ -12,6 +12,7 @@ from uqrun.data.augment import Augmentation, Size
 from uqrun.data.cache_entry import bytes_per_image
 from uqrun.data.directories import Directories
 from uqrun.data.image_set import ImageSet
+from uqrun.data.memory import SplitMemory, keep_splits
 from uqrun.data.readers.base import Listing, Reader
 from uqrun.data.splits import Splits, Splitting
 from uqrun.errors import Refusal, listed
@@ -32,6 +33,7 @@ class Preprocessing:
 class Data(Splits):
     task: Task
     augmentation: Augmentation
+    splitting: Splitting
     missing: dict[str, str]  # the test sets that could not be had, and why
 
 
@@ -59,8 +61,8 @@ class Dataset:
         _check_task(task, self.augmentation.crop)
         return task
 
-    def load(self, task: Task) -> Data:
-        """Download, decode and split whatever is not yet."""
+    def load(self, task: Task, memory: SplitMemory | None = None) -> Data:
+        """Download, decode and split. An image that `memory` knows keeps its split."""
         if task.note:
             log.info(task.note)
         listing = self._list(task)
@@ -72,11 +74,17 @@ class Dataset:
             raise Refusal(listed(f"The data set has {len(problems)} problem(s):", problems))
 
         splits = self.splitting.split(sets)
+        if memory:
+            splits = keep_splits(splits, memory)
         _check_splits(splits, task)
         for name, cause in listing.missing.items():
             log.warning("The test set %s is missing. %s", name, cause)
         return Data(
-            **vars(splits), task=task, augmentation=self.augmentation, missing=listing.missing
+            **vars(splits),
+            task=task,
+            augmentation=self.augmentation,
+            splitting=self.splitting,
+            missing=listing.missing,
         )
 
     def _list(self, task: Task) -> Listing:

@@ -58,11 +58,14 @@ class ImageSet:
     def identities(self) -> np.ndarray:
         return self.entry.identities[self.indices]
 
+    @property
+    def decoded_hashes(self) -> np.ndarray:
+        return self.entry.decoded_hashes[self.indices]
+
     @cached_property
     def fingerprint(self) -> str:
         """Depends on the pixels and the labels, and not on where the files are."""
-        hashes = self.entry.decoded_hashes[self.indices]
-        return digest(hashes.tobytes(), self.shift.set_name if self.shift else "")
+        return digest(self.decoded_hashes.tobytes(), self.shift.set_name if self.shift else "")
 
     @cached_property
     def class_counts(self) -> np.ndarray:
@@ -87,25 +90,21 @@ class ImageSet:
         """uint8 images and int64 labels, for each array of positions in `order`."""
         if not order:
             return
-        # One copy to the device serves all the batches.
-        all_positions = torch.from_numpy(np.concatenate(order)).to(device)
-        order_on_device = all_positions.split([len(positions) for positions in order])
-        if self._fits(device):
-            pairs = self._select(order_on_device, device)
-        else:
-            pairs = self._stream(order, device)
-        for (images, labels), positions in zip(pairs, order_on_device):
+        pairs = self._select(order, device) if self._fits(device) else self._stream(order, device)
+        for images, labels in pairs:
             if self.shift:
-                yield self.shift(images, labels.long(), positions)
+                yield self.shift(images, labels.long())
             else:
                 yield images, labels.long()
 
-    def _select(self, order: Sequence[Tensor], device: torch.device) -> Iterator[Pair]:
+    def _select(self, order: Sequence[np.ndarray], device: torch.device) -> Iterator[Pair]:
         if device not in self._resident:
             images, labels = self._read(np.arange(len(self)), pin=False)
             self._resident[device] = images.to(device), labels.to(device)
         images, labels = self._resident[device]
-        for positions in order:
+        # One copy of the positions to the device serves all the batches.
+        all_positions = torch.from_numpy(np.concatenate(order)).to(device)
+        for positions in all_positions.split([len(positions) for positions in order]):
             yield images.index_select(0, positions), labels.index_select(0, positions)
 
     def _stream(self, order: Sequence[np.ndarray], device: torch.device) -> Iterator[Pair]:

@@ -51,7 +51,7 @@ def resized_map(values: np.ndarray, size: Sequence[int]) -> np.ndarray:
     height, width = size
     rows = _nearest_centres(values.shape[-2], height)
     columns = _nearest_centres(values.shape[-1], width)
-    return values[..., rows[:, None], columns]
+    return values.take(columns, axis=-1).take(rows, axis=-2)
 
 
 def _nearest_centres(old_length: int, new_length: int) -> np.ndarray:

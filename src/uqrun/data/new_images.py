@@ -41,7 +41,6 @@ class ImageFile:
 
 @dataclass(frozen=True)
 class FileBatch:
-    start: int
     files: list[ImageFile]
     images: Tensor
 
@@ -55,10 +54,10 @@ class NewImages:
     def batches(self, size: int, device: torch.device) -> Iterator[FileBatch]:
         starts = range(0, len(self.paths), size)
         groups = (self.paths[start : start + size] for start in starts)
-        for start, files in zip(starts, prefetched(self._read, groups)):
+        for files in prefetched(self._read, groups):
             if files:
                 pixels = np.array([file.pixels for file in files])
-                yield FileBatch(start, files, torch.from_numpy(pixels).to(device))
+                yield FileBatch(files, torch.from_numpy(pixels).to(device))
 
     def _read(self, paths: list[Path]) -> list[ImageFile]:
         files = []

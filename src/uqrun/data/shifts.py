@@ -1,11 +1,11 @@
 """Distribution shifts, after Hendrycks and Dietterich (2019) but with uqrun's own strengths.
 
-A corruption takes float images from 0 to 255, a severity from 1 to 5, and the images' positions.
+A corruption takes float images from 0 to 255, a severity from 1 to 5, and their random numbers.
 """
 
 import io
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,19 +15,19 @@ from PIL import Image
 from torch import Tensor
 
 from uqrun.core.geometry import affine, warp
+from uqrun.core.noise import ImageNoise, to_normal
 from uqrun.core.roles import Role
 
 JPEG_QUALITIES = {1: 25, 2: 18, 3: 12, 4: 8, 5: 4}
 FOG_GREY = 220
 
 
-def _noise(images: Tensor, severity: int, positions: Tensor) -> Tensor:
-    uniform = _hashed_uniform(positions, images.shape[1:])
-    normal = math.sqrt(2) * torch.erfinv(2 * uniform - 1)
+def _gaussian_noise(images: Tensor, severity: int, noise: ImageNoise) -> Tensor:
+    normal = to_normal(noise.uniform(images.shape, "noise"))
     return images + 255 * 0.08 * severity * normal
 
 
-def _blur(images: Tensor, severity: int, _positions: Tensor) -> Tensor:
+def _blur(images: Tensor, severity: int, _noise: ImageNoise) -> Tensor:
     from torchvision.transforms.v2.functional import gaussian_blur  # slow to import
 
     shorter_side = min(images.shape[-2:])
@@ -37,22 +37,22 @@ def _blur(images: Tensor, severity: int, _positions: Tensor) -> Tensor:
     return gaussian_blur(images, kernel_size=[side, side], sigma=[sigma, sigma])
 
 
-def _brightness(images: Tensor, severity: int, _positions: Tensor) -> Tensor:
+def _brightness(images: Tensor, severity: int, _noise: ImageNoise) -> Tensor:
     return images + 255 * 0.1 * severity
 
 
-def _contrast(images: Tensor, severity: int, _positions: Tensor) -> Tensor:
+def _contrast(images: Tensor, severity: int, _noise: ImageNoise) -> Tensor:
     mean = images.mean(dim=(2, 3), keepdim=True)
     return torch.lerp(mean, images, 0.6**severity)
 
 
-def _fog(images: Tensor, severity: int, positions: Tensor) -> Tensor:
-    coarse = _hashed_uniform(positions, (1, 4, 4))
+def _fog(images: Tensor, severity: int, noise: ImageNoise) -> Tensor:
+    coarse = noise.uniform((len(images), 1, 4, 4), "fog")
     patches = F.interpolate(coarse, images.shape[-2:], mode="bilinear", align_corners=True)
     return images + (FOG_GREY - images) * 0.18 * severity * (0.5 + 0.5 * patches)
 
 
-def _pixelate(images: Tensor, severity: int, _positions: Tensor) -> Tensor:
+def _pixelate(images: Tensor, severity: int, _noise: ImageNoise) -> Tensor:
     size = images.shape[-2:]
     block = 1 + 0.6 * severity
     coarse_size = [max(1, round(length / block)) for length in size]
@@ -60,7 +60,7 @@ def _pixelate(images: Tensor, severity: int, _positions: Tensor) -> Tensor:
     return F.interpolate(coarse, size, mode="nearest-exact")
 
 
-def _jpeg(images: Tensor, severity: int, _positions: Tensor) -> Tensor:
+def _jpeg(images: Tensor, severity: int, _noise: ImageNoise) -> Tensor:
     def recoded(pixels: np.ndarray) -> np.ndarray:
         is_grey = pixels.shape[2] == 1
         picture = Image.fromarray(pixels[..., 0] if is_grey else pixels)
@@ -73,8 +73,8 @@ def _jpeg(images: Tensor, severity: int, _positions: Tensor) -> Tensor:
     return torch.from_numpy(copies).movedim(-1, 1).to(images)
 
 
-CORRUPTIONS: dict[str, Callable[[Tensor, int, Tensor], Tensor]] = {
-    "noise": _noise,
+CORRUPTIONS: dict[str, Callable[[Tensor, int, ImageNoise], Tensor]] = {
+    "noise": _gaussian_noise,
     "blur": _blur,
     "brightness": _brightness,
     "contrast": _contrast,
@@ -98,12 +98,13 @@ class Shift:
     def role(self) -> Role:
         return Role("shifted", self.name, self.severity)
 
-    def __call__(self, images: Tensor, labels: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """uint8 images and their labels, after the shift."""
         if self.role.is_rotated:
             images, labels = _rotate(images, labels, degrees=self.role.strength)
         else:
-            images = CORRUPTIONS[self.name](images.float(), self.severity, positions)
+            noise = ImageNoise(images, seed=None)  # the same for every run
+            images = CORRUPTIONS[self.name](images.float(), self.severity, noise)
         return images.round().clamp(0, 255).byte(), labels
 
 
@@ -113,20 +114,3 @@ def _rotate(images: Tensor, labels: Tensor, degrees: float) -> tuple[Tensor, Ten
     zeros = torch.zeros_like(ones)
     matrix = affine(angle=ones * math.radians(degrees), scale=ones, mirror=ones, dx=zeros, dy=zeros)
     return warp(images, labels, matrix, images.shape[-2:])
-
-
-def _hashed_uniform(positions: Tensor, shape: Sequence[int]) -> Tensor:
-    """Noise in (0, 1), hashed from image and pixel: the same for any seed, batch and device."""
-    image_keys = _hash32(positions + 1).unsqueeze(1)
-    pixels = torch.arange(math.prod(shape), device=positions.device)
-    top_23_bits = _hash32(image_keys + pixels) >> 9  # as many as a float32 holds exactly
-    return ((top_23_bits + 0.5) / 2**23).view(-1, *shape)
-
-
-def _hash32(x: Tensor) -> Tensor:
-    """An integer hash of the xorshift-multiply kind."""
-    low_32_bits = 0xFFFFFFFF
-    for _ in range(2):
-        x = (x & low_32_bits) ^ (x >> 16)
-        x = (x * 0x45D9F3B) & low_32_bits
-    return x ^ (x >> 16)

@@ -18,6 +18,10 @@ class Splits:
     val: ImageSet  # picks the epoch, and fits calibrators and abstention
     calib: ImageSet  # fits conformal thresholds
     tests: dict[str, ImageSet]  # `test` comes first
+    drawn_from_train: tuple[str, ...]  # the splits that share the data set's training images
+
+    def by_name(self) -> dict[str, ImageSet]:
+        return {"train": self.train, "val": self.val, "calib": self.calib, **self.tests}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,14 +38,23 @@ class Splitting:
         held_out = others.pop("val", None)
         random = np.random.RandomState(self.split_seed)
         by_class = not train.task.segmentation
+        drawn = []
         if test is None:
+            drawn += ["test"]
             train, test = _split_off(train, self.test_share, random, by_class=by_class)
         if held_out is None:
+            drawn += ["val", "calib"]
             train, held_out = _split_off(
                 train, self.held_out, random, by_class=by_class, at_least=2
             )
         calib, val = _split_off(held_out, 0.5, random, by_class=False)
-        return Splits(train, val, calib, tests={"test": test, **others})
+        return Splits(
+            train,
+            val,
+            calib,
+            tests={"test": test, **others},
+            drawn_from_train=("train", *drawn) if drawn else (),
+        )
 
 
 def _split_off(

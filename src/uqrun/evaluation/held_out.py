@@ -8,11 +8,11 @@ from torch import Tensor
 
 from uqrun.calibration.conformal import Conformal, WeightedScores, merge
 from uqrun.calibration.scaling import Calibrator
+from uqrun.core.noise import ImageNoise
 from uqrun.core.prediction import Prediction
 from uqrun.core.task import is_known
 from uqrun.data.image_set import ImageSet
-from uqrun.evaluation.loop import Batch, Sink
-from uqrun.runtime.device import Runtime
+from uqrun.evaluation.loop import Batch, Evaluator, Sink
 
 log = logging.getLogger(__name__)
 
@@ -28,14 +28,16 @@ class _Sample(NamedTuple):
 class CalibratorFit(Sink):
     """Fits on a uniform sample of the known images or pixels."""
 
-    def __init__(self, calibrator: Calibrator, val: ImageSet, runtime: Runtime) -> None:
+    def __init__(self, calibrator: Calibrator, val: ImageSet, evaluator: Evaluator) -> None:
         self._calibrator = calibrator
-        self._runtime = runtime
+        self._runtime = evaluator.runtime
+        self._seed = evaluator.seed
         self._share = SAMPLED_LOG_PROBS / len(val.class_counts) / val.class_counts.sum()
         self._samples: list[_Sample] = []
 
     def update(self, batch: Batch, prediction: Prediction) -> None:
-        drawn = torch.rand(batch.labels.shape, device=batch.labels.device) < self._share
+        noise = ImageNoise(batch.images, self._seed)
+        drawn = noise.uniform(batch.labels.shape, "calibration") < self._share
         kept = is_known(batch.labels) & drawn
         log_probs = prediction.log_probs.movedim(1, -1)[kept]
         self._samples.append(_Sample(batch.start, log_probs.cpu(), batch.labels[kept].cpu()))
@@ -50,14 +52,16 @@ class CalibratorFit(Sink):
 
 
 class ConformalFit(Sink):
-    def __init__(self, conformal: Conformal, calib: ImageSet, runtime: Runtime) -> None:
+    def __init__(self, conformal: Conformal, calib: ImageSet, evaluator: Evaluator) -> None:
         self._conformal = conformal
         self._images = len(calib)
-        self._runtime = runtime
+        self._runtime = evaluator.runtime
+        self._seed = evaluator.seed
         self._observed = WeightedScores(torch.zeros(0), torch.zeros(0, dtype=torch.float64))
 
     def update(self, batch: Batch, prediction: Prediction) -> None:
-        observed = self._conformal.observe(prediction.log_probs, batch.labels)
+        noise = ImageNoise(batch.images, self._seed)
+        observed = self._conformal.observe(prediction.log_probs, batch.labels, noise)
         self._observed = merge([self._observed, observed])
 
     def finish(self) -> None:

@@ -23,8 +23,6 @@ SECONDS_BETWEEN_LOG_LINES = 60
 
 class HasImages(Protocol):
     @property
-    def start(self) -> int: ...
-    @property
     def images(self) -> Tensor: ...
 
 
@@ -63,12 +61,8 @@ class Evaluator:
     seed: int | str
     batch_size: int
 
-    def predictions(
-        self, name: str, batches: Iterable[B], predict: Predict
-    ) -> Iterator[tuple[B, Prediction]]:
-        """Each batch is seeded by its place in the set, so the number of ranks changes nothing."""
+    def predictions(self, batches: Iterable[B], predict: Predict) -> Iterator[tuple[B, Prediction]]:
         for batch in batches:
-            self.runtime.seed(self.seed, name, batch.start)
             with torch.no_grad():
                 prediction = predict(batch.images)
             yield batch, prediction
@@ -77,9 +71,7 @@ class Evaluator:
         """One pass over a set, which serves all the sinks."""
         all_batches = images.in_order(self.batch_size)
         own_batches = self.runtime.own_share(all_batches)
-        for batch, prediction in self.predictions(
-            name, self._load(name, images, own_batches), predict
-        ):
+        for batch, prediction in self.predictions(self._load(name, images, own_batches), predict):
             for sink in sinks:
                 sink.update(batch, prediction)
         rounds = math.ceil(len(all_batches) / self.runtime.world)

@@ -1,12 +1,13 @@
 """Last-layer Laplace (Kristiadi et al., 2020).
 
 The Hessian is Kronecker-factored (Ritter et al., 2018). In segmentation an image counts as one
-observation, since independent pixels would leave no spread at all.
+observation, since independent pixels would leave no spread at all. Each draw's weights are made
+again from a seed when they are needed, so memory does not grow with the number of draws.
 """
 
 import copy
+import functools
 import logging
-import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ import torch.nn.functional as F
 from pydantic import PositiveFloat
 from torch import Tensor, nn
 
+from uqrun.core.noise import hashed_uniform, to_normal
 from uqrun.core.prediction import at_label
 from uqrun.core.task import Task, is_known
 from uqrun.errors import Refusal
@@ -29,7 +31,31 @@ from uqrun.training.trainer import Trainer
 log = logging.getLogger(__name__)
 
 Layer = nn.Linear | nn.Conv2d
+# A change to `weight_matrix` [C, D], as matrices whose product is its transpose [D, C]. For a few
+# images it is far cheaper to pass their features through these than to multiply them out.
+Offset = list[Tensor]
+
 PRIOR_PRECISIONS = [10 ** (power / 2) for power in range(-4, 11)]
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """The Hessian's eigenvectors [C, C] and [D, D], its eigenvalues [C, D], and the draws' seed."""
+
+    output_vectors: Tensor
+    input_vectors: Tensor
+    eigenvalues: Tensor
+    seed: Tensor
+
+    def noise(self, draw: int) -> Tensor:
+        """[C, D], standard normal, and the same each time."""
+        uniform = hashed_uniform((self.seed + draw).view(1), self.eigenvalues.numel())
+        return to_normal(uniform).view_as(self.eigenvalues)
+
+    def offset(self, noise: Tensor, precision: float | Tensor) -> Offset:
+        """The noise, given the covariance (Hessian + precision I)^-1."""
+        scaled = noise * (self.eigenvalues + precision).rsqrt()
+        return [self.input_vectors, scaled.T, self.output_vectors.T]
 
 
 @dataclass(kw_only=True)
@@ -46,44 +72,63 @@ class Laplace(Method):
 
     @torch.no_grad()
     def fit(self, trainer: Trainer) -> State:
-        self.setup(trainer.network(), state={}, task=trainer.data.task)
+        self._split_at_last_layer(trainer.network(), trainer.data.task)
         training_inputs = (x for x, _ in trainer.inputs(trainer.data.train))
-        hessian = kronecker_hessian(self.network, self.layer, training_inputs)
-
-        mode = weight_matrix(self.layer)
-        noise = torch.randn(self.num_estimators, *mode.shape).to(hessian.outputs)
-        precisions = [self.prior_precision] if self.prior_precision else PRIOR_PRECISIONS
-        candidates = [(mode + offsets).float() for offsets in hessian.offsets(noise, precisions)]
-        best = int(self._nlls(candidates, trainer.inputs(trainer.data.val)).argmin())
-        log.info("Laplace: prior precision %g", precisions[best])
-        return {"weights": candidates[best], "prior_precision": torch.tensor(precisions[best])}
+        posterior = fit_posterior(self.network, self.layer, training_inputs)
+        precision = self.prior_precision
+        if precision is None:
+            nlls = self._nlls(posterior, trainer.inputs(trainer.data.val))
+            precision = PRIOR_PRECISIONS[int(nlls.argmin())]
+        log.info("Laplace: prior precision %g", precision)
+        return vars(posterior) | {"prior_precision": torch.tensor(precision)}
 
     def setup(self, network: nn.Module, state: State, task: Task) -> None:
+        self._split_at_last_layer(network, task)
         self.state = state
+
+    def draws(self, x: Tensor) -> Iterator[Tensor]:
+        features = self.split.prefix(x)
+        for offset in self._offsets():
+            yield self._outputs(features, offset)
+
+    def _split_at_last_layer(self, network: nn.Module, task: Task) -> None:
         self.network = for_inference(copy.deepcopy(network), task)
         self.layer = last_layer(self.network, task)
         calls: list[nn.Module] = []
         with self.layer.register_forward_hook(lambda layer, *_: calls.append(layer)):
             self.split = split_where(self.network, task, reached=lambda: bool(calls))
 
-    def draws(self, x: Tensor) -> Iterator[Tensor]:
-        return self._outputs(self.split.prefix(x), self.state["weights"])
+    def _offsets(self) -> Iterator[Offset]:
+        if "weights" in self.state:  # release 0.1 stored every draw's matrix
+            mode = weight_matrix(self.layer)
+            yield from ([(matrix - mode).T] for matrix in self.state["weights"])
+            return
+        tensors = dict(self.state)
+        precision = tensors.pop("prior_precision")
+        posterior = Posterior(**tensors)
+        for draw in range(self.num_estimators):
+            yield posterior.offset(posterior.noise(draw), precision)
 
-    def _outputs(self, features: tuple[Any, ...], matrices: Tensor) -> Iterator[Tensor]:
-        for matrix in matrices:
-            set_weight_matrix(self.layer, matrix)
-            yield self.split.suffix(*features)
+    def _outputs(self, features: tuple[Any, ...], offset: Offset) -> Tensor:
+        def add_offset(_layer: nn.Module, inputs: tuple[Tensor], outputs: Tensor) -> Tensor:
+            return outputs + _apply(self.layer, offset, inputs[0]).view_as(outputs)
 
-    def _nlls(self, candidates: list[Tensor], batches: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
-        """The total NLL of each candidate's pooled draws."""
-        nlls = candidates[0].new_zeros(len(candidates), dtype=torch.float64)
+        with self.layer.register_forward_hook(add_offset):
+            return self.split.suffix(*features)
+
+    def _nlls(self, posterior: Posterior, batches: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
+        """For each prior precision, the total NLL of the pooled draws, but for a constant."""
+        nlls = posterior.eigenvalues.new_zeros(len(PRIOR_PRECISIONS), dtype=torch.float64)
         for x, labels in batches:
             features = self.split.prefix(x)
-            for number, matrices in enumerate(candidates):
-                outputs = self._outputs(features, matrices)
-                draws = [at_label(logits.log_softmax(dim=1), labels) for logits in outputs]
-                log_mean = torch.stack(draws).logsumexp(dim=0) - math.log(len(draws))
-                nlls[number] -= (log_mean * is_known(labels)).sum()
+            log_totals = x.new_full((len(PRIOR_PRECISIONS), *labels.shape), -torch.inf)
+            for draw in range(self.num_estimators):
+                noise = posterior.noise(draw)
+                for log_total, precision in zip(log_totals, PRIOR_PRECISIONS):
+                    logits = self._outputs(features, posterior.offset(noise, precision))
+                    log_prob = at_label(logits.log_softmax(dim=1), labels)
+                    torch.logaddexp(log_total, log_prob, out=log_total)
+            nlls -= (log_totals * is_known(labels)).flatten(start_dim=1).sum(dim=1)
         return nlls
 
 
@@ -117,33 +162,19 @@ def weight_matrix(layer: Layer) -> Tensor:
     return torch.cat([weights, layer.bias.unsqueeze(1)], dim=1)
 
 
-def set_weight_matrix(layer: Layer, matrix: Tensor) -> None:
-    if layer.bias is not None:
-        layer.bias.data.copy_(matrix[:, -1])
-        matrix = matrix[:, :-1]
-    layer.weight.data.copy_(matrix.reshape(layer.weight.shape))
-
-
-@dataclass(frozen=True)
-class KroneckerHessian:
-    """The NLL's Hessian in `weight_matrix` is about `outputs` [C, C] ⊗ `inputs` [D, D]."""
-
-    outputs: Tensor
-    inputs: Tensor
-
-    def offsets(self, noise: Tensor, precisions: list[float]) -> Iterator[Tensor]:
-        """Normal noise [T, C, D], given the covariance (Hessian + precision I)^-1 of each prior."""
-        output_values, output_vectors = torch.linalg.eigh(self.outputs)
-        input_values, input_vectors = torch.linalg.eigh(self.inputs)
-        eigenvalues = torch.outer(output_values.clamp(min=0), input_values.clamp(min=0))
-        for precision in precisions:
-            yield output_vectors @ (noise / (eigenvalues + precision).sqrt()) @ input_vectors.T
+def _apply(layer: Layer, offset: Offset, x: Tensor) -> Tensor:
+    """What the offset adds to the layer's outputs."""
+    if isinstance(layer, nn.Linear):
+        return torch.linalg.multi_dot([_feature_vectors(layer, x), *offset])
+    matrix = functools.reduce(torch.matmul, offset).T
+    if layer.bias is None:
+        return layer._conv_forward(x, matrix.reshape(layer.weight.shape), None)
+    return layer._conv_forward(x, matrix[:, :-1].reshape(layer.weight.shape), matrix[:, -1])
 
 
 @torch.no_grad()
-def kronecker_hessian(
-    network: nn.Module, layer: Layer, batches: Iterable[Tensor]
-) -> KroneckerHessian:
+def fit_posterior(network: nn.Module, layer: Layer, batches: Iterable[Tensor]) -> Posterior:
+    """The NLL's Hessian in `weight_matrix` is about of_outputs [C, C] ⊗ of_inputs [D, D]."""
     classes, width = weight_matrix(layer).shape
     of_outputs = layer.weight.new_zeros(classes, classes, dtype=torch.float64)
     of_inputs = layer.weight.new_zeros(width, width, dtype=torch.float64)
@@ -161,7 +192,14 @@ def kronecker_hessian(
         for x in batches:
             network(x)
             images += len(x)
-    return KroneckerHessian(outputs=of_outputs / images, inputs=of_inputs)
+    output_values, output_vectors = torch.linalg.eigh(of_outputs / images)
+    input_values, input_vectors = torch.linalg.eigh(of_inputs)
+    return Posterior(
+        output_vectors=output_vectors.float(),
+        input_vectors=input_vectors.float(),
+        eigenvalues=torch.outer(output_values.clamp(min=0), input_values.clamp(min=0)).float(),
+        seed=torch.randint(2**31, ()).to(layer.weight.device),
+    )
 
 
 def _feature_vectors(layer: Layer, x: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from uqrun.core import noise
 from uqrun.core.task import Task
 from uqrun.errors import Refusal
 from uqrun.losses.base import Loss
@@ -116,14 +117,15 @@ class DropoutSampler(DropoutCounter):
         shape = list(x.shape)
         if whole_channels:
             shape[2:] = [1] * (x.ndim - 2)
-        uniform = torch.rand(shape, device=x.device)
+        uniform = noise.uniform(shape, x.device)
         dropped = self._by_quota(uniform, rate) if self._stratified else uniform < rate
         mask = ~dropped / (1 - rate)
         return x * mask.to(x.dtype)
 
     def _by_quota(self, uniform: Tensor, rate: float) -> Tensor:
         if self.calls not in self._quotas:
-            self._quotas[self.calls] = (rate * self._draws_left + torch.rand_like(uniform)).floor_()
+            rounding = noise.uniform(uniform.shape, uniform.device)
+            self._quotas[self.calls] = (rate * self._draws_left + rounding).floor_()
         quota = self._quotas[self.calls]
         dropped = uniform * self._draws_left < quota
         quota -= dropped.float()

@@ -22,15 +22,17 @@ class ModelBuilder:
 
     def build(self, device: torch.device) -> nn.Module:
         """A new network in evaluation mode."""
-        network = self._construct()
-        dropout.add_after(network, self.dropout_after, self.dropout_rate)
-        if self.convert:
-            network = self.convert(network.eval(), self.task)
-        network.to(device).eval()
+        network = self.construct().to(device).eval()
         _check_outputs(network, self.task, device)
         return network
 
-    def _construct(self) -> nn.Module:
+    def construct(self) -> nn.Module:
+        """On the CPU, and not yet tried on an input."""
+        network = self._call_factory()
+        dropout.add_after(network, self.dropout_after, self.dropout_rate)
+        return self.convert(network.eval(), self.task) if self.convert else network
+
+    def _call_factory(self) -> nn.Module:
         try:
             network = self.factory(
                 in_channels=self.task.channels, num_classes=len(self.task.classes)

@@ -1,5 +1,6 @@
 """A run's results as metrics.json has them."""
 
+import os
 import platform
 from dataclasses import asdict
 from datetime import datetime, timezone
@@ -11,6 +12,7 @@ from uqrun.metrics.histogram import FINE_BINS
 from uqrun.metrics.pavpu import PATCH
 from uqrun.metrics.reliability import ECE_BINS
 from uqrun.metrics.resampling import BLOCKS, REPLICATES
+from uqrun.pipeline.origin import checkpoints_of, origin_of
 from uqrun.pipeline.run import Results
 from uqrun.storage.run_folder import SCHEMA_VERSION
 
@@ -18,7 +20,7 @@ VALIDATION_METRICS = ("accuracy", "miou", "nll", "ece", "entropy")
 
 
 def describe(results: Results) -> dict[str, Any]:
-    """All but the `config` and `choices`, which are the command line's to add."""
+    """All but the `config`, `choices` and `files`, which are the command line's to add."""
     predictor = results.predictor
     description: dict[str, Any] = {
         "schema_version": SCHEMA_VERSION,
@@ -26,23 +28,31 @@ def describe(results: Results) -> dict[str, Any]:
         "environment": {
             "uqrun": __version__,
             "python": platform.python_version(),
+            "working_dir": os.getcwd(),
             **predictor.runtime.describe(),
         },
         "conventions": _conventions(results),
         "task": asdict(predictor.task),
         "estimators": predictor.method.num_estimators,
         "parameters": predictor.parameter_count,
-        "checkpoints": [asdict(checkpoint) for checkpoint in results.checkpoints],
-        "timings": results.timings,
+        "checkpoints": checkpoints_of(results),
+        "origin": origin_of(results),
+        "timings": {
+            "data_s": results.seconds["data"],
+            "train_s": results.trainer.train_s,
+            "test_s": results.tests.seconds_on_test,
+            "evaluate_s": results.seconds["rest"] - results.trainer.train_s,
+        },
         "validation": {name: results.held_out.final[name] for name in VALIDATION_METRICS},
         "roles": {name: asdict(role) for name, role in results.tests.roles.items()},
         **results.tests.sections,
         "undefined": results.tests.undefined,
-        "missing": results.data.missing,
+        "missing": results.trainer.data.missing,
     }
     if predictor.calibrator:
         description["calibration"] = predictor.calibrator.describe()
-        description["validation"]["uncalibrated_nll"] = results.held_out.uncalibrated["nll"]
+        for name in ("nll", "entropy"):
+            description["validation"][f"uncalibrated_{name}"] = results.held_out.uncalibrated[name]
     return description
 
 
@@ -55,7 +65,7 @@ def _conventions(results: Results) -> dict[str, Any]:
         "pavpu_patch": PATCH,
         "positive_class": "unknown",
         "pooling": "mean of probabilities; all of a set's labels pooled",
-        "resolution": list(results.data.task.size),
+        "resolution": list(results.plan.task.size),
         "masks": method.masks if isinstance(method, McDropout) else None,
         "intervals": (
             f"95%, from {REPLICATES} resamples of {BLOCKS} blocks of images; "

@@ -2,7 +2,9 @@
 
 import logging
 from dataclasses import dataclass
+from typing import Any
 
+from uqrun.config.plan import Restored
 from uqrun.data.dataset import Data
 from uqrun.evaluation.held_out import CalibratorFit, ConformalFit
 from uqrun.evaluation.loop import Evaluator
@@ -22,33 +24,64 @@ class HeldOutResults:
     uncalibrated: dict[str, float]
 
 
-def fit_on_held_out(predictor: Predictor, evaluator: Evaluator, data: Data) -> HeldOutResults:
-    runtime = evaluator.runtime
+def fit_on_held_out(
+    predictor: Predictor, evaluator: Evaluator, data: Data, restored: Restored | None
+) -> HeldOutResults:
+    """All but what is restored from an earlier run."""
+    groups = restored.groups if restored else []
+    if restored and "calibration" in groups:
+        results = _as_stored(restored.metrics) or _measure(predictor, evaluator, data).results()
+    else:
+        results = _fit_on_val(predictor, evaluator, data)
+    if predictor.conformal and "conformal" not in groups:
+        fit = ConformalFit(predictor.conformal, data.calib, evaluator)
+        evaluator.feed("calib", data.calib, predictor.calibrated, [fit])
+    return results
+
+
+@dataclass
+class _OnVal:
+    final: SetMetrics
+    uncalibrated: SetMetrics
+
+    def results(self) -> HeldOutResults:
+        return HeldOutResults(self.final.values, self.uncalibrated.values)
+
+
+def _fit_on_val(predictor: Predictor, evaluator: Evaluator, data: Data) -> HeldOutResults:
     calibrator = predictor.calibrator
+    if calibrator:
+        fit = CalibratorFit(calibrator, data.val, evaluator)
+        evaluator.feed("val", data.val, predictor.pooled, [fit])
+    on_val = _measure(predictor, evaluator, data)
+    if calibrator and on_val.final.values["nll"] >= on_val.uncalibrated.values["nll"]:
+        log.info("Calibration does not lower the NLL over all of val, so it is left out")
+        calibrator.reset_to_identity()
+        on_val.final = on_val.uncalibrated
+    predictor.abstention = on_val.final.family(Ranking).abstention_curve()
+    return on_val.results()
+
+
+def _measure(predictor: Predictor, evaluator: Evaluator, data: Data) -> _OnVal:
     info = SetInfo(
         task=data.task,
         images=len(data.val),
         fingerprint=data.val.fingerprint,
         scores=predictor.scores,
     )
-    uncalibrated = SetMetrics("val", info, runtime, uncalibrated=True)
-    final = uncalibrated
+    sinks = [SetMetrics("val", info, evaluator.runtime)]
+    if predictor.calibrator:
+        sinks.append(SetMetrics("val", info, evaluator.runtime, uncalibrated=True))
+    evaluator.feed("val", data.val, predictor.calibrated, sinks)
+    return _OnVal(final=sinks[0], uncalibrated=sinks[-1])
 
-    if calibrator:
-        fit = CalibratorFit(calibrator, data.val, runtime)
-        evaluator.feed("val", data.val, predictor.pooled, [fit])
-        calibrated = SetMetrics("val", info, runtime)
-        evaluator.feed("val", data.val, predictor.calibrated, [uncalibrated, calibrated])
-        if calibrated.values["nll"] < uncalibrated.values["nll"]:
-            final = calibrated
-        else:
-            log.info("Calibration does not lower the NLL over all of val, so it is left out")
-            calibrator.reset_to_identity()
-    else:
-        evaluator.feed("val", data.val, predictor.calibrated, [uncalibrated])
-    predictor.abstention = final.family(Ranking).abstention_curve()
 
-    if predictor.conformal:
-        threshold = ConformalFit(predictor.conformal, data.calib, runtime)
-        evaluator.feed("calib", data.calib, predictor.calibrated, [threshold])
-    return HeldOutResults(final.values, uncalibrated.values)
+def _as_stored(metrics: dict[str, Any]) -> HeldOutResults | None:
+    """Release 0.1 did not store all that is needed of the results before calibration."""
+    stored = metrics["validation"]
+    if "calibration" not in metrics:
+        return HeldOutResults(stored, stored)
+    if "uncalibrated_entropy" not in stored:
+        return None
+    before = {"nll": stored["uncalibrated_nll"], "entropy": stored["uncalibrated_entropy"]}
+    return HeldOutResults(stored, before)

@@ -1,19 +1,27 @@
 """A method with all that was fitted for it. A run stores this, and `uqrun-predict` restores it."""
 
+import logging
+from collections.abc import Collection
 from itertools import islice
 
 import torch
 from torch import Tensor, nn
 
 from uqrun import scores
+from uqrun.config.instantiate import is_built_in
 from uqrun.config.parts import PredictionParts
 from uqrun.core.geometry import normalise
-from uqrun.core.prediction import Prediction, pool
+from uqrun.core.noise import ImageNoise, drawing_from
+from uqrun.core.prediction import Prediction, concatenate, pool
 from uqrun.core.task import Task
 from uqrun.models.builder import example_input
 from uqrun.models.weights import State, on_cpu, under_prefix, with_prefix
 from uqrun.runtime.device import Runtime
+from uqrun.scores.base import Score
+from uqrun.storage.files import digest
 from uqrun.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
 
 
 class Predictor:
@@ -21,7 +29,8 @@ class Predictor:
 
     abstention: Tensor  # the curve of `Ranking.abstention_curve`, on val
 
-    def __init__(self, task: Task, parts: PredictionParts, runtime: Runtime) -> None:
+    def __init__(self, task: Task, parts: PredictionParts, runtime: Runtime, seed: int) -> None:
+        self.seed = seed
         self.task = task
         self.runtime = runtime
         self.method = parts.method
@@ -33,9 +42,13 @@ class Predictor:
 
     def pooled(self, images: Tensor) -> Prediction:
         """The mean of the method's draws."""
-        x = normalise(images, self.task)
-        with self.runtime.autocast():
-            return pool(self.method.draws(x), self.loss, x)
+        if not self._one_at_a_time:
+            return self._pool(images)
+        predictions = []
+        for image in images.split(1):
+            self.runtime.seed(self.seed, digest(image.cpu().numpy().tobytes()))
+            predictions.append(self._pool(image))
+        return concatenate(predictions)
 
     def calibrated(self, images: Tensor) -> Prediction:
         """With its scores, and after any calibrator."""
@@ -55,7 +68,9 @@ class Predictor:
         """With any conformal sets as well."""
         prediction = self.calibrated(images)
         if self.conformal:
-            prediction.sets = self.conformal.sets(prediction.log_probs)
+            prediction.sets = self.conformal.sets(
+                prediction.log_probs, ImageNoise(images, self.seed)
+            )
         return prediction
 
     def largest_accepted_log_odds(self, risk: float) -> float:
@@ -64,8 +79,8 @@ class Predictor:
         within = log_odds[risks <= risk]
         return float(within[-1]) if len(within) else -torch.inf
 
-    def fit(self, trainer: Trainer) -> None:
-        """The method and the scores. The rest is fitted on held-out data."""
+    def train_and_fit(self, trainer: Trainer) -> None:
+        """Train or reuse the method's networks, and fit it and the scores."""
         self.runtime.seed(trainer.seed, "fit")
         self._keep("method", self.method.fit(trainer))
         network = trainer.network()
@@ -75,8 +90,6 @@ class Predictor:
                 f"score.{score.name}", score.fit(network, trainer.inputs(trainer.data.train))
             )
         self._set_up_scores(network)
-        tensors = [*network.parameters(), *self._states.values()]
-        self.parameter_count = sum(tensor.numel() for tensor in tensors)
 
     def fitted_state(self) -> State:
         """All that `restore` needs beside the network's `weights`."""
@@ -87,15 +100,50 @@ class Predictor:
             state["conformal"] = self.conformal.threshold
         return state
 
-    def restore(self, network: nn.Module, fitted: State) -> None:
-        self._states = fitted
+    def restore(self, network: nn.Module, fitted: State, groups: Collection[str]) -> None:
+        """The method and its scores, and whichever of calibration and conformal `groups` names."""
+        self._states = {
+            name: fitted[name] for name in fitted if name.startswith(("method.", "score."))
+        }
+        # A score that came with a later release may need a fit that this run never made.
+        self.scores = [
+            score
+            for score in self.scores
+            if type(score).fit is Score.fit or under_prefix(f"score.{score.name}", fitted)
+        ]
         self._set_up_method(network)
         self._set_up_scores(network)
         self.abstention = fitted["abstention"]
-        if self.calibrator:
+        if self.calibrator and "calibration" in groups:
             self.calibrator.parameters = fitted["calibration"]
-        if self.conformal:
+        if self.conformal and "conformal" in groups:
             self.conformal.threshold = fitted["conformal"]
+
+    def _pool(self, images: Tensor) -> Prediction:
+        x = normalise(images, self.task)
+        with self.runtime.autocast(), drawing_from(ImageNoise(images, self.seed)):
+            return pool(self.method.draws(x), self.loss, x)
+
+    @torch.no_grad()
+    def _depends_on_more_than_the_image(self) -> bool:
+        """As with draws from a global generator, or batch norm without running statistics."""
+        shape = (2, self.task.channels, *self.task.size)
+        generator = torch.Generator().manual_seed(0)
+        pair = torch.randint(128, shape, generator=generator, dtype=torch.uint8)
+        pair[0] += 127
+        pair = pair.to(self.runtime.device)
+
+        def last_images_probs(images: Tensor, attempt: int) -> Tensor:
+            self.runtime.seed("attempt", attempt)
+            x = normalise(images, self.task)
+            with drawing_from(ImageNoise(images, self.seed)):
+                return pool(self.method.draws(x), self.loss, x).log_probs[-1].exp()
+
+        alone = last_images_probs(pair[1:], attempt=0)
+        repeats = torch.equal(last_images_probs(pair[1:], attempt=1), alone)
+        rounding = 5e-3 if self.runtime.on_cuda else 1e-4
+        beside_another = last_images_probs(pair, attempt=0)
+        return not (repeats and torch.allclose(beside_another, alone, rtol=0, atol=rounding))
 
     def _keep(self, owner: str, state: State) -> None:
         """Every rank predicts with what the leader fitted."""
@@ -108,11 +156,17 @@ class Predictor:
     def _set_up_method(self, network: nn.Module) -> None:
         self.weights = on_cpu(network.state_dict())
         self.method.setup(network, self._state_of("method"), self.task)
+        has_only_own_code = is_built_in(type(network)) and is_built_in(type(self.method))
+        self._one_at_a_time = not has_only_own_code and self._depends_on_more_than_the_image()
+        if self._one_at_a_time:
+            log.info("Images are predicted one at a time, since the draws depend on their batch")
         x = example_input(self.task, self.runtime.device)
         with torch.no_grad():
             two_draws = islice(self.method.draws(x), 2)  # enough to tell one pass from several
             self.scores = scores.available(self.scores, pool(two_draws, self.loss, x).draws)
 
     def _set_up_scores(self, network: nn.Module) -> None:
+        tensors = [*network.parameters(), *self._states.values()]
+        self.parameter_count = sum(tensor.numel() for tensor in tensors)
         for score in self.scores:
             score.setup(network, self._state_of(f"score.{score.name}"), self.task)

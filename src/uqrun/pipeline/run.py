@@ -1,100 +1,98 @@
 """One run, from its plan to its results."""
 
-import time
 from dataclasses import dataclass
 
 from torch import nn
 
 from uqrun.config.plan import Plan
 from uqrun.data.dataset import Data
+from uqrun.data.memory import SplitMemory
 from uqrun.evaluation.loop import Evaluator
-from uqrun.models import weights
 from uqrun.models.batch_size import evaluation_batch_size
 from uqrun.models.weights import State
 from uqrun.pipeline.held_out import HeldOutResults, fit_on_held_out
 from uqrun.pipeline.listener import Listener
 from uqrun.pipeline.predictor import Predictor
 from uqrun.pipeline.scoring import TestResults, score_test_sets
+from uqrun.pipeline.stopwatch import Stopwatch
 from uqrun.runtime.device import Runtime
-from uqrun.training.fingerprint import code_digest
 from uqrun.training.hook import TrainingHook
-from uqrun.training.trainer import Provenance, Trainer
+from uqrun.training.trainer import Trainer
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Results:
-    data: Data
+    plan: Plan
+    trainer: Trainer
     predictor: Predictor
-    checkpoints: list[Provenance]
     held_out: HeldOutResults
     tests: TestResults  # only the leader's are filled in
-    timings: dict[str, float]
+    seconds: dict[str, float]
 
 
 def run(plan: Plan, runtime: Runtime, listener: Listener) -> Results:
-    untrained, given = check_network(plan, runtime)
+    # All that can be refused without the data is refused before any download.
+    untrained = checked_network(plan, runtime)
+    given_weights = [weights.read_for(untrained) for weights in plan.given]
 
-    started = time.monotonic()
-    data = plan.dataset.load(plan.task)
-    loaded = time.monotonic()
+    stopwatch = Stopwatch()
+    data = load_data(plan)
+    stopwatch.lap("data")
     listener.on_start()
 
-    batch_size = plan.training.eval_batch_size or evaluation_batch_size(
-        untrained, plan.task, runtime.device
-    )
-    evaluator = Evaluator(runtime, plan.seed, batch_size)
-    trainer = _make_trainer(plan, data, evaluator, untrained, given, listener)
-    predictor = Predictor(plan.task, plan.parts, runtime)
+    evaluator = _evaluator(plan, runtime, untrained)
+    trainer = _trainer(plan, data, evaluator, given_weights, listener)
+    predictor = Predictor(plan.task, plan.parts, runtime, plan.seed)
+    if plan.restored:
+        fitted = plan.restored.source.fitted_state()
+        predictor.restore(trainer.network(), fitted, plan.restored.groups)
+    else:
+        predictor.train_and_fit(trainer)
 
-    predictor.fit(trainer)
-    held_out = fit_on_held_out(predictor, evaluator, data)
+    held_out = fit_on_held_out(predictor, evaluator, data, plan.restored)
     tests = score_test_sets(predictor, evaluator, data, plan.shifts, held_out, listener)
-
-    return Results(
-        data=data,
-        predictor=predictor,
-        checkpoints=list(trainer.provenance.values()),
-        held_out=held_out,
-        tests=tests,
-        timings={
-            "data_s": loaded - started,
-            "train_s": trainer.train_s,
-            "test_s": tests.seconds_on_test,
-            "evaluate_s": time.monotonic() - loaded - trainer.train_s,
-        },
-    )
+    stopwatch.lap("rest")
+    return Results(plan, trainer, predictor, held_out, tests, stopwatch.laps)
 
 
-def check_network(plan: Plan, runtime: Runtime) -> tuple[nn.Module, list[State]]:
-    """Refuse what can be refused without data. Returns a new network, and any given weights."""
-    untrained = plan.builder.build(runtime.device)
-    plan.parts.method.check(untrained, plan.task, plan.parts.loss)
-    return untrained, [weights.read_for(untrained, source) for source in plan.weights]
+def checked_network(plan: Plan, runtime: Runtime) -> nn.Module:
+    """A new network, which suits the task and the method."""
+    network = plan.builder.build(runtime.device)
+    plan.parts.method.check(network, plan.task, plan.parts.loss)
+    return network
 
 
-def _make_trainer(
-    plan: Plan,
-    data: Data,
-    evaluator: Evaluator,
-    untrained: nn.Module,
-    given: list[State],
-    listener: Listener,
+def load_data(plan: Plan) -> Data:
+    """Images keep the splits that they had when the given weights were trained."""
+    memories = [weights.memory for weights in plan.given if weights.memory]
+    data = plan.dataset.load(plan.task, SplitMemory.merged(memories) if memories else None)
+    for weights in plan.given:
+        weights.check_splits(data)
+    return data
+
+
+def _evaluator(plan: Plan, runtime: Runtime, network: nn.Module) -> Evaluator:
+    batch_size = plan.training.eval_batch_size
+    if batch_size is None:
+        batch_size = evaluation_batch_size(network, plan.task, runtime.device)
+    return Evaluator(runtime, plan.seed, batch_size)
+
+
+def _trainer(
+    plan: Plan, data: Data, evaluator: Evaluator, given: list[State], listener: Listener
 ) -> Trainer:
-    hook = plan.parts.method.training_hook() or TrainingHook()
-    shapers = [plan.parts.loss, plan.optimizer, hook, plan.dataset.reader, *untrained.modules()]
-    modules = {type(part).__module__ for part in shapers} | {plan.builder.factory.func.__module__}
     return Trainer(
         data=data,
         builder=plan.builder,
         loss=plan.parts.loss,
         optimizer=plan.optimizer,
-        hook=hook,
+        hook=plan.parts.method.training_hook() or TrainingHook(),
         settings=plan.training,
         evaluator=evaluator,
         seed=plan.seed,
         own_member=plan.member,
         given=given,
         store=plan.store,
-        identity={"settings": plan.recipe, "hook": repr(hook), "code": code_digest(modules)},
+        recipe=plan.recipe,
         on_epoch=listener.on_epoch,
     )

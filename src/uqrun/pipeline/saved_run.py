@@ -8,13 +8,15 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from uqrun.config.given_weights import GivenWeights
 from uqrun.config.parts import build_model_builder, build_prediction_parts
+from uqrun.config.plan import FITTED_IN_ORDER
+from uqrun.config.trust import require_own_parts
 from uqrun.core.prediction import Prediction
 from uqrun.core.task import Task
 from uqrun.data.new_images import FileBatch, NewImages, list_images
 from uqrun.errors import Refusal, listed
 from uqrun.evaluation.loop import Evaluator
-from uqrun.models import weights
 from uqrun.models.batch_size import evaluation_batch_size
 from uqrun.pipeline.predictor import Predictor
 from uqrun.runtime import cuda
@@ -41,20 +43,26 @@ class Predicted:
 
 
 class SavedRun:
-    def __init__(self, folder: Path, device: str) -> None:
+    def __init__(self, folder: Path, device: str, *, trust_code: bool) -> None:
         metrics = run_folder.read_metrics(folder)
         config = metrics["config"]
+        if not trust_code:
+            groups = ("model", "loss", *FITTED_IN_ORDER)
+            require_own_parts(
+                folder, config, groups, "pass --trust-code, or trust_code=True to load"
+            )
+        source = GivenWeights(str(folder))
         self.task = Task.from_json(metrics["task"])
         runtime = _runtime_like(metrics["environment"], device)
         parts = build_prediction_parts(config)
         builder = build_model_builder(config["model"], self.task, parts.method, has_weights=True)
         network = builder.build(runtime.device)
-        network.load_state_dict(weights.read_for(network, str(folder)))
+        network.load_state_dict(source.read_for(network))
 
         batch_size = evaluation_batch_size(network, self.task, runtime.device)
         self._evaluator = Evaluator(runtime, config["seed"], batch_size)
-        self._predictor = Predictor(self.task, parts, runtime)
-        self._predictor.restore(network, weights.read(folder / run_folder.FITTED))
+        self._predictor = Predictor(self.task, parts, runtime, config["seed"])
+        self._predictor.restore(network, source.fitted_state(), FITTED_IN_ORDER)
 
     def predict(
         self, inputs: str | Path | Iterable[str | Path], risk: float = 0.05
@@ -71,9 +79,7 @@ class SavedRun:
 
         images = NewImages(list(list_images(inputs)), self.task)
         batches = images.batches(self._evaluator.batch_size, self._evaluator.runtime.device)
-        for batch, prediction in self._evaluator.predictions(
-            "test", batches, self._predictor.predict
-        ):
+        for batch, prediction in self._evaluator.predictions(batches, self._predictor.predict):
             yield from _by_image(batch, prediction, limit)
         if images.problems:
             heading = f"{len(images.problems)} file(s) could not be read:"

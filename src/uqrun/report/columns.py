@@ -1,8 +1,10 @@
 """How each metric is titled, grouped, formatted and ranked. An unlisted one gets a plain column."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
+
+from uqrun.storage.files import flatten
 
 Direction = Literal["higher", "lower"]
 
@@ -95,15 +97,6 @@ def columns_for(names: Iterable[str]) -> list[Column]:
     listed = [name for name in BY_NAME if name in present]
     others = [name for name in present if name not in BY_NAME]
     return [column(name) for name in listed + others]
-
-
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each leaf, under its dotted name."""
-    for key, value in tree.items():
-        if isinstance(value, dict):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 def metric_values(result: Mapping[str, Any]) -> dict[str, float]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from uqrun.core.roles import Role
 from uqrun.core.task import Task
 from uqrun.report.columns import HEADLINE, Column, column
-from uqrun.report.labels import label_runs
+from uqrun.report.labels import label_runs, training_data_of
 from uqrun.report.rows import Row
 from uqrun.report.runs import Run
 from uqrun.storage.files import digest
@@ -43,7 +43,7 @@ class Study:
 
 
 def compare(runs: list[Run]) -> list[Study]:
-    """Where two runs have the same settings and seed, the later one in the list counts."""
+    """Where two runs have the same settings and network, the later one in the list counts."""
     groups: dict[str, list[Run]] = defaultdict(list)
     for run in runs:
         conventions = dict(run.metrics["conventions"])
@@ -55,10 +55,11 @@ def compare(runs: list[Run]) -> list[Study]:
 def _study(key: str, runs: list[Run]) -> Study:
     rows_by_set: dict[tuple[str, str], dict[str, Row]] = defaultdict(dict)
     for run, label in zip(runs, label_runs(runs)):
+        training_data = training_data_of(run, runs)
         for test_set, result in run.results.items():
             rows = rows_by_set[test_set, result["fingerprint"]]
-            row = rows.setdefault(label, Row(label, test_set))
-            row.by_seed[run.seed] = run
+            row = rows.setdefault(label, Row(label, test_set, training_data))
+            row.add(run)
 
     tables = []
     for (test_set, _), rows in rows_by_set.items():
@@ -85,11 +86,18 @@ def _choose_baselines(rows: list[Row]) -> None:
     if not candidates:
         return
     for row in rows:
-        distances = [_differing_settings(row, candidate) for candidate in candidates]
+        distances = [_distance(row, candidate) for candidate in candidates]
         nearest = candidates[distances.index(min(distances))]
         if nearest is not row:
             row.baseline = nearest
 
 
-def _differing_settings(one: Row, other: Row) -> int:
-    return len(one.first_run.settings.items() ^ other.first_run.settings.items())
+def _distance(one: Row, other: Row) -> tuple[bool, int, bool]:
+    """Other training data is further than any setting. Among equals, the same code is nearer."""
+    ours = one.first_run
+    theirs = other.first_run
+    return (
+        one.training_data != other.training_data,
+        len(ours.settings.items() ^ theirs.settings.items()),
+        ours.origin.training_code != theirs.origin.training_code,
+    )

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,9 +16,10 @@ from uqrun.report.charts import charts
 from uqrun.report.comparison import Study
 from uqrun.report.pictures import pictures
 from uqrun.report.rows import Row
-from uqrun.storage.files import write_bytes
+from uqrun.storage.files import digest, write_bytes
 
 MOST_ROWS = 8
+LONGEST_NAME = 100
 STYLE: Any = {
     "text.parse_math": False,  # so that a name with a dollar sign stays text
     "text.usetex": False,
@@ -46,12 +48,18 @@ def draw_all(study: Study, folder: Path, *, pdf: bool) -> list[Path]:
     paths = []
     with style():
         for name, figure in itertools.chain(charts(study, rows), pictures(study, rows)):
-            path = folder / f"{name}.png"
+            path = folder / f"{_as_file_name(name)}.png"
             save(figure, path)
             if pdf:
                 save(figure, path.with_suffix(".pdf"))
             paths.append(path)
     return paths
+
+
+def _as_file_name(name: str) -> str:
+    """A plot's name may hold a test set's, which is any text that a run's folder gives."""
+    plain = re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:LONGEST_NAME]
+    return plain if plain == name else f"{plain}_{digest(name)[:4]}"
 
 
 def _rows_to_draw(rows: list[Row]) -> list[Row]:

@@ -8,6 +8,7 @@ import numpy as np
 from uqrun.report import intervals
 from uqrun.report.columns import column, columns_for, metric_values
 from uqrun.report.intervals import Interval
+from uqrun.report.labels import UNKNOWN_DATA
 from uqrun.report.runs import Costs, Run
 
 SEEDS_FOR_A_MARK = 3
@@ -26,16 +27,30 @@ class Cell:
 class Row:
     label: str
     test_set: str
-    by_seed: dict[int, Run] = field(default_factory=dict)
+    training_data: str
+    by_networks: dict[frozenset[str], Run] = field(default_factory=dict)
     baseline: "Row | None" = None
+
+    def add(self, run: Run) -> None:
+        """A network counts once, and so does a recipe that was trained twice under one seed."""
+        self.by_networks = {
+            networks: other
+            for networks, other in self.by_networks.items()
+            if other.keys != run.keys
+        }
+        self.by_networks[run.networks] = run
 
     @property
     def runs(self) -> list[Run]:
-        return [self.by_seed[seed] for seed in sorted(self.by_seed)]
+        return sorted(self.by_networks.values(), key=lambda run: (run.seed, min(run.networks)))
+
+    @property
+    def seeds(self) -> list[int]:
+        return [run.seed for run in self.runs]
 
     @property
     def first_run(self) -> Run:
-        return self.by_seed[min(self.by_seed)]
+        return self.runs[0]
 
     @property
     def method(self) -> str:
@@ -79,14 +94,13 @@ class Row:
     def _compare(self, cells: dict[str, Cell], baseline: "Row") -> None:
         for name, cell in cells.items():
             cell.difference = cell.mean - baseline.cells[name].mean
-        same_seeds = self.by_seed.keys() == baseline.by_seed.keys()
+        same_seeds = self.seeds == baseline.seeds
         ours = self._replicates(list(cells), stream=0)
         theirs = baseline._replicates(list(cells), stream=0 if same_seeds else 1)
         if ours is None or theirs is None:
             return
 
-        fewest_seeds = min(len(self.by_seed), len(baseline.by_seed))
-        may_mark = fewest_seeds >= SEEDS_FOR_A_MARK or self._has_networks_of(baseline)
+        may_mark = self._may_be_marked_against(baseline)
         same_predictions = _differ_only_by_rounding(cells)
         differences = intervals.percentile_intervals(ours - theirs)
         for (name, cell), interval in zip(cells.items(), differences):
@@ -95,12 +109,12 @@ class Row:
             if interval and may_mark and can_differ:
                 cell.verdict = intervals.verdict(interval, column(name).better)
 
-    def _has_networks_of(self, other: "Row") -> bool:
-        """Then the luck of training cannot explain a difference."""
-        if self.by_seed.keys() != other.by_seed.keys():
-            return False
-        pairs = zip(self.runs, other.runs)
-        return all(ours.checkpoint_keys == theirs.checkpoint_keys for ours, theirs in pairs)
+    def _may_be_marked_against(self, other: "Row") -> bool:
+        """Not where the luck of training, or other training data, could explain a difference."""
+        if self.by_networks.keys() == other.by_networks.keys():
+            return True
+        same_data = self.training_data == other.training_data != UNKNOWN_DATA
+        return same_data and min(len(self.runs), len(other.runs)) >= SEEDS_FOR_A_MARK
 
 
 def _differ_only_by_rounding(cells: dict[str, Cell]) -> bool:

@@ -1,23 +1,25 @@
 """Finding run folders, and reading them."""
 
 import json
+import logging
 import os
-import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from uqrun.core.roles import Role
 from uqrun.core.task import Task
 from uqrun.errors import Refusal
-from uqrun.report.columns import flatten
 from uqrun.storage import run_folder
-from uqrun.storage.files import read_json
+from uqrun.storage.files import DAMAGE, digest, file_digest, flatten, read_arrays, read_json
 
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 Arrays = dict[str, np.ndarray]
 
 # Settings that tell nothing about a result that its test set and its seed do not.
@@ -35,6 +37,7 @@ INCIDENTAL = {
     "tensorboard",
     "retrain",
     "prepare",
+    "trust_code",
     "max_requeues",
     "trainer",
     "trainer.save_minutes",
@@ -55,6 +58,20 @@ class Costs(NamedTuple):
     train_s: float
     test_s: float
     parameters: float
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What made a run's network. Release 0.1 recorded none of it, and a bare file tells none."""
+
+    data: str | None = None
+    images: int | None = None
+    training_code: str | None = None
+    scoring_code: str | None = None
+
+    @property
+    def code(self) -> str | None:
+        return digest(self.training_code, self.scoring_code) if self.training_code else None
 
 
 @dataclass(eq=False)
@@ -83,9 +100,46 @@ class Run:
     def role(self, test_set: str) -> Role:
         return Role(**self.metrics["roles"][test_set])
 
+    @cached_property
+    def origin(self) -> Origin:
+        return Origin(**self.metrics["origin"])
+
     @property
-    def checkpoint_keys(self) -> set[str]:
-        return {checkpoint["key"] for checkpoint in self.metrics["checkpoints"]}
+    def has_bare_weights(self) -> bool:
+        """Whether it scored weights of which it is not known how they were trained."""
+        return self.metrics["config"]["weights"] is not None and self.origin.data is None
+
+    @cached_property
+    def keys(self) -> frozenset[str]:
+        return frozenset(checkpoint["key"] for checkpoint in self.metrics["checkpoints"])
+
+    @cached_property
+    def networks(self) -> frozenset[str]:
+        """The digests of its networks' weights. Release 0.1 recorded only their keys."""
+        checkpoints = self.metrics["checkpoints"]
+        digests = [checkpoint.get("weights", checkpoint["key"]) for checkpoint in checkpoints]
+        own_weights = self.folder / run_folder.WEIGHTS
+        if "weights" not in checkpoints[0] and own_weights.exists():
+            digests[0] = file_digest(own_weights)
+        return frozenset(digests)
+
+    @property
+    def dataset_root(self) -> str | None:
+        return self.metrics["config"]["dataset"].get("root")
+
+    @cached_property
+    def data_settings(self) -> tuple[str | None, ...]:
+        """Those that say which images a run trained on."""
+        names = (
+            "_target_",
+            "images",
+            "held_out",
+            "test_share",
+            "split_seed",
+            "ood_classes",
+            "ignore",
+        )
+        return self.dataset_root, *(self.settings.get(f"dataset.{name}") for name in names)
 
     @cached_property
     def settings(self) -> dict[str, str]:
@@ -94,6 +148,9 @@ class Run:
         flat["method.num_estimators"] = self.metrics["estimators"]
         if flat["conformal._target_"] is None:
             flat.pop("conformal.alpha", None)
+        flat["dataset.size"] = list(self.task.size)
+        if not self.has_bare_weights:  # the network is known by its own settings
+            flat["weights"] = None
         return {key: _as_text(value) for key, value in flat.items() if key not in INCIDENTAL}
 
     @property
@@ -106,45 +163,48 @@ class Run:
 
     @cached_property
     def resamples(self) -> Arrays:
-        return self._arrays(run_folder.RESAMPLES)
+        return self._read(run_folder.RESAMPLES, read_arrays) or {}
 
     @cached_property
     def curves(self) -> dict[str, Any]:
-        path = self.folder / run_folder.CURVES
-        return read_json(path) if path.exists() else {}
+        return self._read(run_folder.CURVES, read_json) or {}
 
     @cached_property
     def examples(self) -> dict[str, Arrays]:
         """The example images of each set."""
         by_set: dict[str, Arrays] = {}
-        for key, values in self._arrays(run_folder.EXAMPLES).items():
+        arrays = self._read(run_folder.EXAMPLES, read_arrays) or {}
+        for key, values in arrays.items():
             test_set, _, name = key.rpartition("/")
-            by_set.setdefault(test_set, {})[name] = values
+            if test_set in self.results:
+                by_set.setdefault(test_set, {})[name] = values
         return by_set
 
     @cached_property
     def history(self) -> list[dict[str, Any]]:
         """The epochs of the run's own network, which is the first in the file."""
-        path = self.folder / run_folder.HISTORY
-        if not path.exists():
-            return []
-        epochs = [json.loads(line) for line in path.read_bytes().splitlines()]
+        epochs = self._read(run_folder.HISTORY, _read_json_lines) or []
         return [epoch for epoch in epochs if epoch["checkpoint"] == epochs[0]["checkpoint"]]
 
-    def _arrays(self, name: str) -> Arrays:
+    def _read(self, name: str, read: Callable[[Path], T]) -> T | None:
+        """A file that is absent or damaged costs only what is drawn from it."""
         path = self.folder / name
         if not path.exists():
-            return {}
+            return None
         try:
-            with np.load(path) as arrays:
-                return dict(arrays)
-        except (ValueError, EOFError, zipfile.BadZipFile) as error:
-            raise Refusal(
-                f"{path} is damaged ({error}). Copy it again, or delete it to go without it."
-            ) from error
+            return read(path)
+        except DAMAGE as error:
+            log.warning("%s is damaged (%s), so the report goes without it", path, error)
+            return None
+
+
+def _read_json_lines(path: Path) -> list[Any]:
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
 def _as_text(value: object) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 

@@ -4,11 +4,12 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from uqrun.report.columns import GROUPS, QUALITY, column, columns_for, flatten, metric_values
+from uqrun.report.columns import GROUPS, QUALITY, column, columns_for, metric_values
 from uqrun.report.comparison import compare
 from uqrun.report.runs import Run
 from uqrun.report.terminal import print_table
 from uqrun.storage import run_folder
+from uqrun.storage.files import flatten
 
 log = logging.getLogger(__name__)
 

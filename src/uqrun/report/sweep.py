@@ -67,6 +67,9 @@ def report_command(folder: Path) -> str:
 
 def _jobs_of(sweep: Path, launch: str) -> list[SweepJob]:
     folders = [path.parent for path in sweep.rglob(run_folder.STATUS)]
+    folders = [
+        folder for folder in folders if run_folder.EARLIER not in folder.relative_to(sweep).parts
+    ]
     folders.sort(key=lambda folder: (len(str(folder)), folder))  # so that 9 comes before 10
     jobs = []
     for folder in folders:
@@ -76,6 +79,8 @@ def _jobs_of(sweep: Path, launch: str) -> list[SweepJob]:
         run = None
         if status["state"] == "finished" and (folder / run_folder.METRICS).exists():
             run = Run(folder, run_folder.read_metrics(folder))
+        if folder.name == run_folder.PENDING:  # the job left an earlier run's folder as it was
+            folder = folder.parent
         jobs.append(SweepJob(folder.relative_to(sweep).as_posix(), folder, status, run))
     return jobs
 

@@ -68,7 +68,7 @@ def _text_table(study: Study, table: Table) -> TextTable:
         cells = [TextCell(row.label)]
         if several_baselines:
             cells.append(TextCell(row.baseline.label if row.baseline else ""))
-        cells.append(TextCell(str(len(row.by_seed))))
+        cells.append(TextCell(str(len(row.runs))))
         cells += [_text_cell(row.cells.get(column.name), column) for column in columns]
         if with_costs:
             costs = row.costs
@@ -121,7 +121,7 @@ def _csv_lines_of(study: Study, row: Row) -> Iterator[list[object]]:
             study.title,
             row.test_set,
             row.label,
-            len(row.by_seed),
+            len(row.runs),
             name,
             cell.mean,
             *(cell.interval or no_interval),

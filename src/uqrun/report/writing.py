@@ -59,7 +59,7 @@ def write_report(runs: list[Run], uncounted: list[Uncounted], out: Path, plot_fo
 def _superseded(runs: list[Run], studies: list[Study]) -> list[Uncounted]:
     rows = [row for study in studies for table in study.tables for row in table.rows]
     counted = {run for row in rows for run in row.runs}
-    reason = "a later run has the same settings and seed"
+    reason = "a later run has the same settings and checkpoints"
     return [Uncounted(run.folder, reason) for run in runs if run not in counted]
 
 

@@ -1,4 +1,4 @@
-"""Stopping on SIGTERM, SIGUSR2 and Ctrl-C: at once, or between two steps so as to save."""
+"""Stopping on a signal: at once, or between two steps so as to save."""
 
 import signal
 import socket
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 STOP_SIGNALS = {
     getattr(signal, name): name
-    for name in ("SIGTERM", "SIGINT", "SIGUSR2")
+    for name in ("SIGTERM", "SIGINT", "SIGUSR2", "SIGHUP")
     if hasattr(signal, name)
 }
 
@@ -32,7 +32,10 @@ def _note(number: int, _frame: object) -> None:
 def handled() -> Iterator[None]:
     """Turn the stop signals into `Interrupted`, and put the earlier handlers back afterwards."""
     received.clear()
-    earlier = {number: signal.signal(number, _note) for number in STOP_SIGNALS}
+    heeded = dict(STOP_SIGNALS)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        del heeded[signal.SIGHUP]  # the user ran it under nohup
+    earlier = {number: signal.signal(number, _note) for number in heeded}
     try:
         yield
     finally:

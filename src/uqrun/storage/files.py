@@ -8,6 +8,8 @@ import logging
 import os
 import re
 import shutil
+import zipfile
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +20,8 @@ from filelock import FileLock, Timeout
 
 log = logging.getLogger(__name__)
 
+# What reading a damaged JSON or .npz file raises.
+DAMAGE = (ValueError, KeyError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error)
 FORMULA = re.compile(r"\s*[=+\-@]")  # how a cell starts if a spreadsheet would run it
 
 
@@ -81,9 +85,15 @@ def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
-def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    with np.load(path) as arrays:
+        return dict(arrays)
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any], *, compress: bool = False) -> None:
     buffer = io.BytesIO()
-    np.savez(buffer, **arrays)
+    save = np.savez_compressed if compress else np.savez
+    save(buffer, **arrays)
     write_bytes(path, buffer.getbuffer())
 
 
@@ -109,6 +119,24 @@ def digest(*parts: object) -> str:
             part = json.dumps(part, sort_keys=True, default=str).encode()
         hashed.update(part)
     return hashed.hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    """The `digest` of a file's bytes, which need not fit in memory."""
+    hashed = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(2**20):
+            hashed.update(chunk)
+    return hashed.hexdigest()[:16]
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each leaf of nested JSON, under its dotted name."""
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 @contextmanager

@@ -66,6 +66,10 @@ def _from_schema_1(metrics: Metrics) -> None:
             roles[f"{shift}_{severity}"] = {"kind": "shifted", "shift": shift, "severity": severity}
     metrics["roles"] = roles
 
+    config["trust_code"] = False
+    metrics["origin"] = {}  # it recorded neither the training data nor the code
+    metrics["files"] = {}  # nor the digests of its files
+
     # The same convention in other words. Runs share a table only if these are equal.
     metrics["conventions"]["pooling"] = "mean of probabilities; all of a set's labels pooled"
     metrics["schema_version"] = 2

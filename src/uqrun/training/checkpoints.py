@@ -1,6 +1,7 @@
 """The checkpoint store. A recipe's folder has its state while it trains, and then its weights."""
 
 import io
+import json
 import logging
 import pickle
 import time
@@ -13,7 +14,8 @@ import safetensors.torch
 import torch
 
 from uqrun.models.weights import State, serialise
-from uqrun.storage.files import digest, read_json, write_bytes, write_json
+from uqrun.runtime.launch import Launch
+from uqrun.storage.files import digest, file_digest, read_json, write_bytes, write_text
 
 log = logging.getLogger(__name__)
 
@@ -24,15 +26,24 @@ TRAINING_PER_SAVING = 20  # an epoch's end is saved if training has taken this m
 @dataclass(frozen=True)
 class Store:
     folder: Path
-    launch: str  # names the command, so that `retrain` trains once for all its jobs
+    launch: Launch  # `retrain` trains once for all of its jobs
     retrain: bool
 
     def checkpoint(self, key: str) -> "Checkpoint":
         return Checkpoint(self.folder / key)
 
+    def checkpoints(self) -> list["Checkpoint"]:
+        return [Checkpoint(folder) for folder in self.folder.glob("*") if folder.is_dir()]
+
+    def begin(self, checkpoint: "Checkpoint", identity: dict[str, Any]) -> None:
+        """Under `retrain`, only the command that began a training may go on with it."""
+        if self.retrain and not self.launch.made(checkpoint.beginning()):
+            checkpoint.set_state_aside()
+        checkpoint.begin({**self.launch.signature(), "identity": identity})
+
     def reusable_record(self, checkpoint: "Checkpoint") -> dict[str, Any] | None:
         record = checkpoint.record()
-        if record and self.retrain and record["launch"] != self.launch:
+        if record and self.retrain and not self.launch.made(record):
             return None
         return record
 
@@ -43,10 +54,30 @@ class Checkpoint:
         self.key = folder.name
         self.lock = folder / "lock"
         self._record = folder / "done.json"
+        self._beginning = folder / "begun.json"
         self._latest = folder / "state.pt"
         self._previous = folder / "state.previous.pt"
         self._saved_at = time.monotonic()
         self._saving_took = 0.0
+
+    def begin(self, beginning: dict[str, Any]) -> None:
+        write_text(self._beginning, json.dumps(beginning, indent=1, default=str))
+
+    def beginning(self) -> dict[str, Any]:
+        """What `begin` stored, or nothing."""
+        try:
+            return read_json(self._beginning)
+        except (OSError, ValueError):
+            return {}
+
+    def is_finished(self) -> bool:
+        return self._record.exists()
+
+    def set_state_aside(self) -> None:
+        self._previous.unlink(missing_ok=True)
+        if self._latest.exists():
+            log.info("retrain=true starts afresh; the unfinished state stays in %s", self.folder)
+            self._latest.replace(self.folder / "state.superseded.pt")
 
     def is_due(self, minutes: float, *, epoch_end: bool) -> bool:
         unsaved_seconds = time.monotonic() - self._saved_at
@@ -88,7 +119,7 @@ class Checkpoint:
         return safetensors.torch.load(self._weights_file(name).read_bytes())
 
     def finish(self, record: dict[str, Any]) -> None:
-        write_json(self._record, record)
+        write_text(self._record, json.dumps(record, indent=1, default=str))
         self._previous.unlink(missing_ok=True)
         self._latest.unlink(missing_ok=True)
 
@@ -99,9 +130,9 @@ class Checkpoint:
         try:
             record = read_json(self._record)
             for name, expected in record["files"].items():
-                if digest(self._weights_file(name).read_bytes()) != expected:
+                if file_digest(self._weights_file(name)) != expected:
                     raise ValueError(f"{name}.safetensors has changed")
-        except (FileNotFoundError, ValueError) as error:
+        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
             log.warning("The checkpoint %s is damaged (%s); training it again", self.folder, error)
             return None
         return record

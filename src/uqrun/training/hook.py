@@ -1,16 +1,14 @@
 """The seam for a method that changes the network or its training."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from torch import Tensor, nn
 
 from uqrun.core.task import Task
 
 
-@dataclass(frozen=True)
 class TrainingHook:
-    """A subclass gives any of the three steps. Its fields are part of the checkpoint's key."""
+    """A subclass gives any of the three steps. Its attributes are part of the checkpoint's key."""
 
     def convert(self, network: nn.Module, task: Task) -> nn.Module:
         """Change a newly built network, before it is trained or its weights are loaded."""

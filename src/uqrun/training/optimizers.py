@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal
 
 import torch
@@ -27,6 +27,15 @@ class Optimizer:
     @classmethod
     def constant(cls, **settings: Any) -> "Optimizer":
         return cls(schedule="constant", step_epochs=1, step_factor=1, **settings)
+
+    def effective_settings(self) -> dict[str, object]:
+        """With its kind, and without the settings that change nothing."""
+        settings = {"kind": type(self).__name__, **asdict(self)}
+        if self.schedule != "step":
+            del settings["step_epochs"], settings["step_factor"]
+        return {
+            key: float(value) if type(value) is int else value for key, value in settings.items()
+        }
 
     def create(self, parameters: list[Tensor], lr: Tensor) -> torch.optim.Optimizer:
         """`lr` is a tensor that the loop changes in place."""

@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from uqrun.models.weights import State, serialise
 from uqrun.runtime import signals
 from uqrun.runtime.device import Runtime
 from uqrun.storage.files import digest, locked
+from uqrun.training import near_miss
 from uqrun.training.acceleration import prefers_channels_last
 from uqrun.training.checkpoints import Checkpoint, Store
 from uqrun.training.hook import TrainingHook
@@ -33,9 +34,13 @@ from uqrun.training.objective import Objective
 from uqrun.training.optimizers import Optimizer
 from uqrun.training.parallel import with_synchronised_batch_norm
 from uqrun.training.settings import TrainerSettings
+from uqrun.training.user_code import code_digests
 
 log = logging.getLogger(__name__)
 
+# Stands for uqrun's own code in every key. Raise it when the same recipe would train to other
+# weights; the stored loss curves in the tests notice when one does.
+TRAINING_VERSION = 1
 BEST = "weights"  # the name in a checkpoint of the best epoch's weights
 
 
@@ -43,7 +48,8 @@ BEST = "weights"  # the name in a checkpoint of the best epoch's weights
 class Provenance:
     """Where one of a run's networks came from."""
 
-    key: str
+    key: str  # in the checkpoint store, if it was ever there
+    weights: str  # their digest
     reused: bool
     train_s: float  # all that its training ever took
 
@@ -61,10 +67,10 @@ class Trainer:
     own_member: int  # the member that is the run's own network
     given: Sequence[State]  # weights that take the place of training
     store: Store
-    identity: dict[str, Any]  # the settings and the code that shape the weights
+    recipe: Callable[[], dict[str, Any]]  # all but the job, the data and the device
     on_epoch: Callable[[dict[str, Any]], None]
     train_s: float = 0  # in this process
-    provenance: dict[object, Provenance] = field(default_factory=dict)
+    provenance: dict[str, Provenance] = field(default_factory=dict)
     _stages: list[object] = field(default_factory=list)
 
     @property
@@ -81,10 +87,11 @@ class Trainer:
         if self.given or not self.settings.epochs:
             state = self.given[member] if self.given else network.state_dict()
             key = digest(serialise(state))
-            self.provenance[member] = Provenance(key, reused=bool(self.given), train_s=0)
+            provenance = Provenance(key, weights=key, reused=bool(self.given), train_s=0)
+            self.provenance[f"member {member}"] = provenance
         else:
             job = TrainingJob(seed=seed, optimizer=self.optimizer, epochs=self.settings.epochs)
-            state = self._load(self._obtain(member, job, network), BEST)
+            state = self._load(self._obtain(job, network), BEST)
         network.load_state_dict(state)
         self._reseed(member)
         return network.eval()
@@ -99,7 +106,7 @@ class Trainer:
             start=digest(serialise(network.state_dict())),
             snapshots=True,
         )
-        checkpoint = self._obtain("snapshots", job, network)
+        checkpoint = self._obtain(job, network)
         self._reseed("snapshots")
         return (self._load(checkpoint, snapshot_name(epoch)) for epoch in range(epochs))
 
@@ -127,11 +134,11 @@ class Trainer:
     def _load(self, checkpoint: Checkpoint, name: str) -> State:
         return self.runtime.from_leader(lambda: checkpoint.load_weights(name))
 
-    def _obtain(self, purpose: object, job: TrainingJob, network: nn.Module) -> Checkpoint:
+    def _obtain(self, job: TrainingJob, network: nn.Module) -> Checkpoint:
         """The recipe's finished checkpoint. If there is none, it is trained from `network`."""
         identity = self._identity_of(job)
         checkpoint = self.store.checkpoint(self.runtime.from_leader(lambda: digest(identity)))
-        if purpose in self.provenance:
+        if checkpoint.key in self.provenance:
             return checkpoint
 
         def on_epoch(summary: EpochSummary) -> None:
@@ -146,19 +153,33 @@ class Trainer:
                     on_epoch(summary)
             else:
                 log.info("Training checkpoint %s", checkpoint.key)
+                if self.runtime.leader:
+                    self._begin(checkpoint, identity)
                 with signals.deferred():
                     record = self._train(job, network, checkpoint, on_epoch)
                     if self.runtime.leader:
                         checkpoint.finish(record | {"recipe": identity})
-        self.provenance[purpose] = Provenance(checkpoint.key, reused, record["train_s"])
+        weights = self.runtime.from_leader(lambda: record["files"][BEST])
+        self.provenance[checkpoint.key] = Provenance(
+            checkpoint.key, weights, reused, record["train_s"]
+        )
         return checkpoint
+
+    def _begin(self, checkpoint: Checkpoint, identity: dict[str, Any]) -> None:
+        if not checkpoint.beginning():
+            near_miss.explain(identity, self.store.checkpoints())
+        self.store.begin(checkpoint, identity)
 
     def _identity_of(self, job: TrainingJob) -> dict[str, Any]:
         data = self.data
         runtime = self.runtime
+        recipe = self.recipe()
         return {
-            **self.identity,
-            **asdict(job),
+            **recipe,
+            "code": recipe["code"] | code_digests([type(job.optimizer).__module__]),
+            "training_version": TRAINING_VERSION,
+            **vars(job),
+            "optimizer": job.optimizer.effective_settings(),
             "data": [data.train.fingerprint, data.val.fingerprint, len(data.task.classes)],
             "runtime": [runtime.device.type, runtime.precision, runtime.world],
         }
@@ -198,7 +219,7 @@ class Trainer:
             progress.files[BEST] = checkpoint.save_weights(BEST, network.state_dict())
         self.train_s += time.monotonic() - started
         return {
-            "launch": self.store.launch,
+            **self.store.launch.signature(),
             "train_s": progress.train_s,
             "files": progress.files,
             "history": progress.history,
