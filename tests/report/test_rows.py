@@ -78,7 +78,7 @@ def test_one_network_counts_once_whatever_the_seeds(store):
 
 def test_a_test_sets_name_stays_text(store):
     run("run", store, *DIGITS, "method=baseline")
-    name = "x/../../../MARKER"
+    name = "x/../../../../MARKER"
     metrics = read("run/metrics.json")
     curves = read("run/curves.json")
     for by_set in metrics["results"], metrics.get("roles", {}), curves:
