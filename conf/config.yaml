@@ -17,6 +17,7 @@ seed: 0
 num_estimators: null
 member: 0
 weights: null
+tests: {}
 shifts: []
 severities: [1, 2, 3, 4, 5]
 data_dir: ${oc.env:UQRUN_DATA,data}

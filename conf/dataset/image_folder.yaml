@@ -9,6 +9,8 @@ dataset:
   classes: null
   ignore: []
   ood_classes: []
+  group: folder
+  skip_bad: false
   size: null
   shift: 2
 

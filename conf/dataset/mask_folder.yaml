@@ -6,10 +6,15 @@ defaults:
 dataset:
   _target_: uqrun.data.readers.mask_folder.MaskFolder
   root: ???
-  classes: ???
+  images: null
+  masks: null
+  classes: null
+  ids: null
   ignore: [255]
   ood_classes: []
   colors: []
+  group: folder
+  skip_bad: false
   size: null
   zoom: 0.2
 

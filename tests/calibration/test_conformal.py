@@ -21,7 +21,7 @@ def noise(log_probs):
 
 
 def observe(conformal, log_probs, labels):
-    return conformal.observe(log_probs, labels, noise(log_probs))
+    return conformal.observe(log_probs, labels, noise(log_probs), torch.ones(len(labels)).double())
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ GROUPS = [
     "choice", [f"{group}={option}" for group in GROUPS for option in options(group)]
 )
 def test_every_option_passes_its_own_checks(choice):
-    if "folder" in choice or "custom" in choice:
+    if "folder" in choice or "manifest" in choice or "coco" in choice or "custom" in choice:
         with pytest.raises(Refusal, match="must be set"):
             resolved(composed(choice))
         return

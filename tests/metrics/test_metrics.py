@@ -26,7 +26,7 @@ def count(log_probs, labels, batch=1000, score=None, fingerprint="0" * 16, entro
         images=len(labels),
         fingerprint=fingerprint,
         scores=[MaxProb(), Entropy(), *([] if score is None else [FromLoss("energy")])],
-        for_detection=bool((labels == OOD).any()),
+        has_unknown_labels=bool((labels == OOD).any()),
         entropy_on_val=entropy_threshold,
     )
     metrics = SetMetrics("test", info, Runtime(torch.device("cpu")))

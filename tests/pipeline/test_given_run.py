@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from commands import DIGITS, QUICK, ROOT, call, options, read, refused, run, saved
 from generated import patterns, save, write_image_folder
+from PIL import Image
 
 PHOTOS = [
     "dataset=image_folder",
@@ -118,7 +119,7 @@ def test_the_runs_own_size_and_classes_are_the_defaults():
     typed = run("typed", "dataset=image_folder", "dataset.root=photos", "weights=trained")
     assert typed["results"] == first["results"]
     message = refused(*PHOTOS, *own, "dataset.ood_classes=[owl]", "weights=trained")
-    assert "the classes [dog,owl], not [cat,dog]" in message
+    assert "the classes [dog,owl], not [dog,cat]" in message
 
 
 @pytest.mark.parametrize("method", options("method"))
@@ -167,3 +168,32 @@ def test_a_damaged_run_is_refused(trained, name):
         "trained", "photos", "--out", "o", command="uqrun-predict"
     )
     assert f"{name} is damaged" in refused("weights=trained")
+
+
+def test_an_image_that_was_saved_again_and_moved_is_not_scored(trained):
+    for number, path in enumerate(sorted(Path("photos").rglob("*.png"))):
+        pixels = np.array(Image.open(path)) // 2
+        save(Path("moved", ("train", "test")[number % 2], path.parent.name, path.name), pixels)
+    run("again", "weights=trained", "dataset.root=moved")
+    assert {name.partition("/")[2] for name in scored("again")} <= scored("trained")
+
+
+def test_settings_of_a_training_that_never_was_are_not_recorded(trained):
+    again = run("again", "weights=trained", "optimizer=sgd", "trainer.epochs=50")
+    assert again["choices"] == trained["choices"]
+    assert again["config"]["trainer"] == trained["config"]["trainer"]
+    assert "optimizer, trainer.epochs cannot change" in Path("again/run.log").read_text()
+
+
+def test_a_typed_group_wins_over_a_preset():
+    write_photos()
+    command = ["experiment=mnist_mcbn", *PHOTOS]
+    first = run("trained", *command)
+    assert run("again", *command, "weights=trained")["results"] == first["results"]
+
+
+def test_another_size_fits_the_calibrator_again():
+    write_photos()
+    first = run("trained", *PHOTOS, "model=cnn", "calibration=temperature", "trainer.epochs=6")
+    larger = run("larger", "weights=trained", "dataset.size=[36,36]")
+    assert larger["validation"] != first["validation"]

@@ -52,7 +52,7 @@ def dataset_settings(option):
 
 def load_dataset(option, data_dir="data", **settings):
     directories = Directories(Path(data_dir), Path("cache"))
-    dataset = build_dataset(dataset_settings(option) | settings, directories)
+    dataset = build_dataset(dataset_settings(option) | settings, {}, directories)
     return dataset.load(dataset.task())
 
 

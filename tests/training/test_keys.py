@@ -234,3 +234,17 @@ def test_a_store_folder_serves_as_weights():
     assert (
         run("again", *ROADS, "method=baseline", f"weights={folder}")["results"] == first["results"]
     )
+
+
+def test_a_module_that_is_chosen_by_name_in_the_forward_pass_counts(project):
+    Path("chosen.py").write_text("def act(x): return x.relu()\n")
+    edit("blocks.py", "0.5 * x.mean()", "__import__('cho' + 'sen').act(x).mean()")
+    checkpoint()
+    edit("chosen.py", "relu", "tanh")
+    assert not checkpoint()["reused"]
+
+
+def test_scoring_a_run_after_an_edit_says_so(project):
+    checkpoint()
+    edit("blocks.py", "0.5 *", "0.7 *")
+    assert "Your code has changed since run" in Job("weights=run", "trust_code=true").succeed()

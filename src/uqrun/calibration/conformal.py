@@ -1,7 +1,8 @@
-"""Conformal sets, by conformal risk control with the image as the unit (Angelopoulos et al., 2022).
+"""Conformal sets, by conformal risk control (Angelopoulos et al., 2022).
 
-An image's loss is the share of its known labels that their sets miss. With one label to an image
-this is split conformal prediction, and the threshold is the score of rank ceil((n + 1)(1 - alpha)).
+The unit is the group, or else the image. An image's loss is the share of its known labels that
+their sets miss, and a group's is the mean of its images'. With one label to a unit this is split
+conformal prediction, and the threshold is the score of rank ceil((n + 1)(1 - alpha)).
 """
 
 from collections.abc import Sequence
@@ -21,7 +22,7 @@ LOW_BITS = 0xFFF  # the last 12 of a float32's 24 significant bits
 
 class WeightedScores(NamedTuple):
     scores: Tensor  # distinct, and in rising order
-    weights: Tensor  # how many images' worth of labels have each
+    weights: Tensor  # how many units' worth of labels have each
 
 
 @dataclass
@@ -35,19 +36,21 @@ class Conformal:
         """[B, C, *S], never negative. A set has the classes up to the threshold."""
         raise NotImplementedError
 
-    def observe(self, log_probs: Tensor, labels: Tensor, noise: ImageNoise) -> WeightedScores:
-        """The scores of a batch's true classes."""
+    def observe(
+        self, log_probs: Tensor, labels: Tensor, noise: ImageNoise, shares: Tensor
+    ) -> WeightedScores:
+        """The scores of a batch's true classes. `shares` [B] add up to 1 over each group."""
         scores = at_label(self.scores(log_probs, noise), labels).abs()  # which turns -0 into 0
         if labels.ndim > 1:
             scores = _rounded_up(scores)
         scores = scores.reshape(len(labels), -1)
         known = is_known(labels).reshape(len(labels), -1)
-        weights = known.double() / known.sum(dim=1, keepdim=True)
+        weights = known * shares.unsqueeze(1) / known.sum(dim=1, keepdim=True)
         return merge([WeightedScores(scores[known], weights[known])])
 
     def fit(self, observed: WeightedScores) -> None:
-        images = observed.weights.sum().round()
-        needed = (images + 1) * (1 - self.alpha) - 1e-7  # so that rounding does not add a rank
+        units = observed.weights.sum().round()
+        needed = (units + 1) * (1 - self.alpha) - 1e-7  # so that rounding does not add a rank
         rank = torch.searchsorted(observed.weights.cumsum(dim=0), needed)
         if rank < len(observed.scores):
             self.threshold = observed.scores[rank]

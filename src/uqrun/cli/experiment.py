@@ -4,7 +4,7 @@ import logging
 from contextlib import closing
 from typing import Any
 
-from uqrun.cli.inheritance import Command
+from uqrun.cli.inheritance import Command, as_trained
 from uqrun.cli.job import Job
 from uqrun.cli.run_writer import RunWriter
 from uqrun.config.plan import make_plan
@@ -28,6 +28,9 @@ def run_experiment(config: dict[str, Any], command: Command, job: Job) -> float 
     device = "cpu" if config["prepare"] else plan.training.device
     runtime = start(device, plan.training.precision, job.place)
     log.info("Running on %s, with images of %dx%d", runtime, *plan.task.size)
+    their_run = plan.given[0].run if plan.given else None
+    if their_run and (ignored := as_trained(config, command.choices, their_run)):
+        log.warning("%s cannot change weights that are already trained", ", ".join(ignored))
 
     if config["prepare"]:
         checked_network(plan, runtime)  # which fetches any pretrained weights
@@ -42,4 +45,4 @@ def run_experiment(config: dict[str, Any], command: Command, job: Job) -> float 
             writer.write(results, metrics)
             job.mark_finished()
             print_results(job.folder.path, metrics)
-    return results.held_out.final["nll"]
+    return results.held_out.final.get("nll")

@@ -9,6 +9,7 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from uqrun.cli.class_names import check_written_names
 from uqrun.cli.inheritance import MADE_UP
 from uqrun.errors import Refusal, first_line, suggest
 
@@ -65,6 +66,8 @@ def _check_user_file(path: Path, config_dir: Path) -> None:
     except (UnicodeDecodeError, *CONFIG_ERRORS) as error:
         raise Refusal(f"{path} is not YAML saved as UTF-8: {explain(error)}") from error
 
+    if path.parent.name in ("dataset", "experiment"):
+        check_written_names(path, text)
     built_in = files("uqrun.conf") / path.relative_to(config_dir).as_posix()
     if built_in.is_file() and built_in.read_text(encoding="utf-8") != text:
         raise Refusal(

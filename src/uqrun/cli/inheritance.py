@@ -22,24 +22,27 @@ MADE_UP = "saved_run_"  # how the names of its options begin
 INHERITED_GROUPS = ("dataset", "model", "loss", "optimizer", "method", "calibration", "conformal")
 # Typing one of these as the run had it changes nothing. Typing any other group fits it again.
 SHAPE_THE_NETWORK = ("dataset", "model", "loss", "optimizer")
-INHERITED_SETTINGS = ("seed", "shifts", "severities", "save_predictions", "figures")
+INHERITED_SETTINGS = ("seed", "tests", "shifts", "severities", "save_predictions", "figures")
 INHERITED_TRAINER_SETTINGS = ("epochs", "batch_size", "eval_batch_size", "precision")
+ONLY_FOR_TRAINING = {"trainer": ("epochs",), "dataset": ("held_out", "test_share", "split_seed")}
 
 
 def with_saved_runs(words: list[str]) -> list[str]:
     """The command's words, with `saved_run` in the place of a `weights` that names any run."""
     typed = [word for word in words if word.startswith("weights=")]
-    values = _values_of(typed[-1]) if typed else []
+    values = values_of(typed[-1]) if typed else []
     runs = [_first_run(value) for value in values]
     if not any(runs):
         return words
     for number, (value, run) in enumerate(zip(values, runs)):
         _register(f"{MADE_UP}{number}", value, run)
 
+    has_preset = any(word.lstrip("+").startswith("experiment=") for word in words)
+
     def changes_nothing(word: str) -> bool:
         group, _, option = word.partition("=")
         is_theirs = all(run and run["choices"].get(group) == option for run in runs)
-        return group in SHAPE_THE_NETWORK and is_theirs
+        return group in SHAPE_THE_NETWORK and is_theirs and not has_preset
 
     options = ",".join(f"{MADE_UP}{number}" for number in range(len(values)))
     kept = [word for word in words if word not in typed[:-1] and not changes_nothing(word)]
@@ -81,13 +84,33 @@ class Command:
         return [group for group in self.inherited if f"{group}._target_" not in keys]
 
 
+def as_trained(config: dict[str, Any], choices: dict[str, Any], run: dict[str, Any]) -> list[str]:
+    """Put the run's values in the place of those that only a training would have used.
+
+    Returns the names of those that differed. A record with them would tell of a training that
+    never was.
+    """
+    theirs = run["config"]
+    ignored = []
+    if config["optimizer"] != theirs["optimizer"]:
+        ignored.append("optimizer")
+        config["optimizer"] = theirs["optimizer"]
+        choices["optimizer"] = run["choices"]["optimizer"]
+    for group, keys in ONLY_FOR_TRAINING.items():
+        for key in keys:
+            if config[group][key] != theirs[group][key]:
+                ignored.append(f"{group}.{key}")
+                config[group] = config[group] | {key: theirs[group][key]}
+    return ignored
+
+
 def _weights_override(weights: Any) -> str:
     if weights is None or isinstance(weights, str):
         return f"weights={weights or 'null'}"
     return f"weights=[{','.join(weights)}]"
 
 
-def _values_of(word: str) -> list[Any]:
+def values_of(word: str) -> list[Any]:
     """One value, or a sweep's several."""
     try:
         override: Override = OverridesParser.create().parse_override(word)
@@ -100,6 +123,8 @@ def _values_of(word: str) -> list[Any]:
 def _unquoted(value: Any) -> Any:
     if isinstance(value, list):
         return [_unquoted(inner) for inner in value]
+    if isinstance(value, dict):
+        return {key: _unquoted(inner) for key, inner in value.items()}
     return value.text if isinstance(value, QuotedString) else value
 
 
@@ -121,8 +146,12 @@ def _register(name: str, weights: Any, run: dict[str, Any] | None) -> None:
         return
     config = _without_interpolations(run["config"])
     dataset = config["dataset"] | {"size": run["task"]["size"]}
-    if "root" in dataset:
-        dataset["root"] = _where_it_is(dataset["root"], run)
+    for node in (dataset, *config["tests"].values()):
+        for key in node.keys() & {"root", "file"}:
+            node[key] = _where_it_is(node[key], run)
+    if "classes" in dataset and not run["task"]["segmentation"]:  # other data may lack some
+        left_out = [*dataset["ood_classes"], *dataset["ignore"]]
+        dataset["classes"] = [*_without_interpolations(run["task"]["classes"]), *left_out]
     for group in INHERITED_GROUPS:
         settings = {group: dataset if group == "dataset" else config[group]}
         if group == "method":

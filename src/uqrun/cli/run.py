@@ -14,10 +14,12 @@ from omegaconf import DictConfig, OmegaConf
 
 from uqrun import __version__
 from uqrun.cli import resolvers
+from uqrun.cli.class_names import check_typed_names
 from uqrun.cli.hydra_errors import CONFIG_ERRORS, check_user_files, explain
 from uqrun.cli.inheritance import Command, with_saved_runs
 from uqrun.cli.job import Failed, Job
 from uqrun.cli.job_folder import JobFolder
+from uqrun.cli.manifest_task import with_manifests_task
 from uqrun.cli.plain_errors import CTRL_C_EXIT_CODE
 from uqrun.cli.startup import importing_torch
 from uqrun.errors import Refusal
@@ -38,9 +40,10 @@ def main() -> None:
     exit_code: str | int | None = 0
     errors = []
     try:
+        check_typed_names(sys.argv[1:])
         if config_dir:
             check_user_files(config_dir)
-        sys.argv[1:] = with_saved_runs(sys.argv[1:])
+        sys.argv[1:] = with_saved_runs(with_manifests_task(sys.argv[1:]))
         hydra.main("pkg://uqrun.conf", "config", version_base="1.3")(one_job)()
     except SystemExit as error:  # whatever raised it has spoken for itself
         exit_code = error.code

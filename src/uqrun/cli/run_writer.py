@@ -58,8 +58,7 @@ class RunWriter(Listener):
         write_json(folder / run_folder.CURVES, results.tests.curves, indent=None)
         write_arrays(folder / run_folder.SPLITS, memory_of(results).to_arrays(), compress=True)
         lines = SplitMemory.of(results.trainer.data).lines()
-        table = [("image", "split", "group"), *((name, split, "") for name, split in lines)]
-        write_csv(folder / run_folder.SPLITS_TABLE, table)
+        write_csv(folder / run_folder.SPLITS_TABLE, [("image", "split", "group"), *lines])
         metrics["files"] = {name: file_digest(folder / name) for name in run_folder.CHECKED}
         if self._tensorboard:
             self._tensorboard.add_results(metrics["results"])

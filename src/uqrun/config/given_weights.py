@@ -1,6 +1,7 @@
 """Weights that take the place of training, and all that is known of where they came from."""
 
 import json
+import logging
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,9 +10,11 @@ from typing import Any
 from torch import nn
 
 from uqrun.config.instantiate import Node
+from uqrun.config.recipe import scoring_code_of
 from uqrun.config.settings import Settings
 from uqrun.core.task import Task
 from uqrun.data.dataset import Data
+from uqrun.data.layout import SPLIT_OF_NAME
 from uqrun.data.memory import SplitMemory
 from uqrun.errors import Refusal
 from uqrun.methods.base import Method
@@ -20,6 +23,8 @@ from uqrun.models import weights
 from uqrun.models.weights import State
 from uqrun.storage import run_folder
 from uqrun.storage.files import read_arrays, read_json
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -41,14 +46,25 @@ class GivenWeights:
 
     @cached_property
     def memory(self) -> SplitMemory | None:
-        """Release 0.1 kept none."""
+        """Also for the weights file in a run's folder. Release 0.1 kept none."""
+        if self.folder.name == run_folder.WEIGHTS:
+            return GivenWeights(str(self.folder.parent)).memory
         if not self.run or run_folder.SPLITS not in self.run["files"]:
             return None
         return SplitMemory.from_arrays(read_arrays(self._verified(run_folder.SPLITS)))
 
+    @property
+    def has_only_fingerprints(self) -> bool:
+        return self.folder.is_dir() and not self.memory
+
     def read_for(self, network: nn.Module) -> State:
         if self.run:
             self._verified(run_folder.WEIGHTS)
+        elif self.folder.is_dir() and not (self.folder / run_folder.WEIGHTS).exists():
+            raise Refusal(
+                f"weights: {self.folder} is not the folder of a finished run. "
+                "For a sweep, give one of its numbered folders."
+            )
         return weights.read_for(network, self.source)
 
     def fitted_state(self) -> State:
@@ -75,9 +91,21 @@ class GivenWeights:
         if needed:
             raise self._refusal(f"was trained with {' and '.join(needed)}. Set the same")
 
+    def warn_if_code_changed(self, config: Node) -> bool:
+        """Whether the same settings now name other code. That must be imported already."""
+        assert self.run
+        groups = ("model", "loss", "method", "calibration", "conformal")
+        theirs = self.run["config"]
+        has_same_targets = all(config[one]["_target_"] == theirs[one]["_target_"] for one in groups)
+        then = self.run["origin"].get("scoring_code")
+        if not (then and has_same_targets) or then == scoring_code_of(config):
+            return False
+        log.warning("Your code has changed since %s ran, so the results may differ", self.folder)
+        return True
+
     def check_splits(self, data: Data) -> None:
         """Without a memory of the images, only fingerprints show that the splits are the same."""
-        if self.memory or not data.drawn_from_train:
+        if self.memory or not (data.drawn_from_train or self._pooled_its_splits(data)):
             return
         record = self.folder / "done.json"
         if self.run:
@@ -94,6 +122,13 @@ class GivenWeights:
                 "does not record its images, and the images or the splits have changed since. "
                 "Some that it trained on could now be scored. Put them back as they were"
             )
+
+    def _pooled_its_splits(self, data: Data) -> bool:
+        """Release 0.1 took images/train and images/test for one set, and drew splits from that."""
+        if not self.run or self.run["config"]["dataset"]["_target_"] != "uqrun/mask_folder":
+            return False
+        top_folder, _, _ = data.tests["test"].names[0].partition("/")
+        return top_folder.lower() not in SPLIT_OF_NAME
 
     def _verified(self, name: str) -> Path:
         assert self.run

@@ -21,6 +21,7 @@ from uqrun.data.augment import Augmentation
 from uqrun.data.dataset import Dataset, Preprocessing
 from uqrun.data.directories import Directories
 from uqrun.data.readers.base import Reader
+from uqrun.data.readers.named_test import NamedTest
 from uqrun.data.splits import Splitting
 from uqrun.errors import Refusal
 from uqrun.losses.base import Loss
@@ -78,7 +79,7 @@ def _build_method(config: Node) -> Method:
     return instantiate("method", node, Method)
 
 
-def build_dataset(node: Node, directories: Directories) -> Dataset:
+def build_dataset(node: Node, tests: dict[str, Node], directories: Directories) -> Dataset:
     """The `dataset` group holds the reader's settings beside those that every data set has."""
     reader = resolve("dataset", node)
     owners: list[Target] = [reader, Preprocessing, Augmentation, Splitting]
@@ -100,6 +101,10 @@ def build_dataset(node: Node, directories: Directories) -> Dataset:
         splitting=Splitting(**arguments_of(Splitting)),
         reader=instantiate("dataset", settings_of(reader), Reader),
         directories=directories,
+        named_tests={
+            name: NamedTest(**checked_arguments(f"tests.{name}", NamedTest, settings))
+            for name, settings in tests.items()
+        },
     )
 
 

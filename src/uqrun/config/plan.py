@@ -1,5 +1,6 @@
 """All that a run needs, as objects that are checked before anything is downloaded or trained."""
 
+import logging
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cache, partial
@@ -12,7 +13,7 @@ from uqrun.config.parts import (
     build_model_builder,
     build_prediction_parts,
 )
-from uqrun.config.recipe import Ingredients, module_of_target, recipe_of
+from uqrun.config.recipe import Ingredients, recipe_of, scoring_code_of
 from uqrun.config.settings import Settings
 from uqrun.core.task import Task
 from uqrun.data.dataset import Dataset
@@ -24,7 +25,8 @@ from uqrun.runtime.launch import Launch
 from uqrun.training.checkpoints import Store
 from uqrun.training.optimizers import Optimizer
 from uqrun.training.settings import TrainerSettings
-from uqrun.training.user_code import code_digests
+
+log = logging.getLogger(__name__)
 
 # Each is fitted on what those before it give, so it is fitted again if one of them is.
 FITTED_IN_ORDER = ("method", "calibration", "conformal")
@@ -54,14 +56,14 @@ class Plan:
     restored: Restored | None
     store: Store
     recipe: Callable[[], Node]  # it builds networks, so it is made only when it is needed
-    scoring_code: dict[str, str]  # the digests of the user's modules that shape the predictions
+    scoring_code: str  # a digest of the user's modules that shape the predictions
 
 
 def make_plan(config: Node, launch: str, inherited: Collection[str] = ()) -> Plan:
     """`inherited` names the groups whose option is that of the run which `weights` gives."""
     settings = Settings.of(config)
     directories = Directories(settings.data_dir.expanduser(), settings.cache_dir.expanduser())
-    dataset = build_dataset(settings.dataset, directories)
+    dataset = build_dataset(settings.dataset, settings.tests, directories)
     optimizer = instantiate("optimizer", settings.optimizer, Optimizer)
     training = instantiate("trainer", settings.trainer, TrainerSettings)
     parts = build_prediction_parts(config)
@@ -72,9 +74,12 @@ def make_plan(config: Node, launch: str, inherited: Collection[str] = ()) -> Pla
             "This loss is for segmentation, and the data set has no masks. Set loss=cross_entropy."
         )
     given = [GivenWeights(source) for source in settings.weight_sources]
-    restored = _restored(config, given, inherited)
+    restored = _restored(config, task, given, inherited)
     if not restored:
         check_count(settings, parts.method)
+        for weights in given:
+            if weights.run and weights.run["config"]["method"]["_target_"] == "uqrun/ensemble":
+                log.info("Of the ensemble in %s, the first member is used", weights.folder)
     for weights in given:
         weights.check_settings(config, task)
 
@@ -87,7 +92,6 @@ def make_plan(config: Node, launch: str, inherited: Collection[str] = ()) -> Pla
         augmentation=dataset.augmentation,
         training=training,
     )
-    scoring = [config[group] for group in ("model", "loss", *FITTED_IN_ORDER)]
     return Plan(
         task=task,
         dataset=dataset,
@@ -102,12 +106,12 @@ def make_plan(config: Node, launch: str, inherited: Collection[str] = ()) -> Pla
         restored=restored,
         store=Store(settings.output_dir / "checkpoints", Launch.here(launch), settings.retrain),
         recipe=cache(partial(recipe_of, ingredients)),
-        scoring_code=code_digests(module_of_target(node) for node in scoring if node["_target_"]),
+        scoring_code=scoring_code_of(config),
     )
 
 
 def _restored(
-    config: Node, given: list[GivenWeights], inherited: Collection[str]
+    config: Node, task: Task, given: list[GivenWeights], inherited: Collection[str]
 ) -> Restored | None:
     if len(given) != 1 or not given[0].run:
         return None
@@ -116,9 +120,13 @@ def _restored(
     def unchanged(*names: str) -> bool:
         return all(config[name] == theirs[name] for name in names)
 
+    is_edited = given[0].warn_if_code_changed(config)
+    has_same_size = list(task.size) == given[0].run["task"]["size"]
     still_holds = {
         "method": unchanged("method", "num_estimators"),
-        "calibration": unchanged("calibration", "model", "loss"),
+        "calibration": unchanged("calibration", "model", "loss")
+        and has_same_size
+        and not is_edited,
         "conformal": unchanged("conformal"),
     }
     groups = []

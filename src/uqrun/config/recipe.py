@@ -15,11 +15,12 @@ from torch import nn
 
 from uqrun.config import registry
 from uqrun.config.instantiate import Node, is_built_in, resolve
+from uqrun.core.task import Task
 from uqrun.data.augment import Augmentation
 from uqrun.losses.base import Loss
 from uqrun.models import structure
-from uqrun.models.builder import ModelBuilder
-from uqrun.storage.files import file_digest
+from uqrun.models.builder import ModelBuilder, example_input_for
+from uqrun.storage.files import digest, file_digest
 from uqrun.training.hook import TrainingHook
 from uqrun.training.settings import TrainerSettings
 from uqrun.training.user_code import code_digests, modules_that_run
@@ -57,6 +58,9 @@ def recipe_of(parts: Ingredients) -> Node:
         network, modules = _build_and_watch(builder)
         torch.default_generator.manual_seed(1)
         twin = builder.construct()
+    digests = structure.digests_of(network, twin)
+    if modules:
+        modules |= _watch_a_pass(twin, builder.task)
     objects = [*network.modules(), parts.loss, parts.hook]
     modules |= {type(one).__module__ for one in objects}
     modules |= {module_of_target(parts.config[group]) for group in ("model", "loss")}
@@ -67,7 +71,7 @@ def recipe_of(parts: Ingredients) -> Node:
     return {
         "model": _call(parts.config["model"], builder.factory.keywords)
         | {"dropout_after": dropout},
-        "network": structure.digests_of(network, twin),
+        "network": digests,
         "loss": _call(parts.config["loss"], _arguments_of(parts.config["loss"])),
         "hook": parts.hook and {"kind": type(parts.hook).__qualname__, **_plain(vars(parts.hook))},
         "dataset": {
@@ -98,6 +102,20 @@ def _build_and_watch(builder: ModelBuilder) -> tuple[nn.Module, set[str]]:
     with modules_that_run() as modules:
         network = builder.construct()
     return network, modules
+
+
+@torch.no_grad()
+def _watch_a_pass(network: nn.Module, task: Task) -> set[str]:
+    """A network may choose a module by name only when it runs."""
+    with torch.random.fork_rng(devices=[]), modules_that_run() as modules:
+        network.eval()(example_input_for(network, task))
+    return modules
+
+
+def scoring_code_of(config: Node) -> str:
+    """A digest of the user's modules that shape the predictions. They must be imported already."""
+    nodes = [config[group] for group in ("model", "loss", "method", "calibration", "conformal")]
+    return digest(code_digests(module_of_target(node) for node in nodes if node["_target_"]))
 
 
 def _arguments_of(node: Node) -> Node:

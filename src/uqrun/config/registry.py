@@ -12,6 +12,8 @@ PARTS = {
         "uqrun/cifar10": "uqrun.data.readers.cifar10.Cifar10",
         "uqrun/idx": "uqrun.data.readers.idx.Idx",
         "uqrun/image_folder": "uqrun.data.readers.image_folder.ImageFolder",
+        "uqrun/manifest": "uqrun.data.readers.manifest.Manifest",
+        "uqrun/mask_manifest": "uqrun.data.readers.manifest.MaskManifest",
         "uqrun/mask_folder": "uqrun.data.readers.mask_folder.MaskFolder",
         "uqrun/muad": "uqrun.data.readers.muad.Muad",
         "uqrun/stanford": "uqrun.data.readers.stanford.Stanford",

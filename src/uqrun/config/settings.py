@@ -1,6 +1,7 @@
 """The top level of the config."""
 
 import importlib.util
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,6 +12,8 @@ from uqrun.config.instantiate import Node, checked_arguments
 from uqrun.core.task import MAX_ESTIMATORS
 from uqrun.data.shifts import SHIFTS
 from uqrun.errors import Refusal, suggest
+
+SPLITS = ("train", "val", "calib", "test", "unsplit")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +34,7 @@ class Settings:
     prepare: bool
     trust_code: bool
     max_requeues: NonNegativeInt
+    tests: dict[str, Node]
     dataset: Node
     model: Node
     method: Node
@@ -48,6 +52,11 @@ class Settings:
         for name in self.shifts:
             if name not in SHIFTS:
                 raise Refusal(f"shifts: there is no {name}. {suggest(name, SHIFTS)}")
+        for name in self.tests:
+            if name in SPLITS or name.rpartition("_")[0] in SHIFTS:
+                raise Refusal(f"tests.{name}: that name is taken by a split or a shift. Rename it.")
+            if not re.fullmatch(r"[\w-]+", name):
+                raise Refusal(f"tests.{name}: a name may hold letters, digits, _ and -.")
         if self.shifts and not self.severities:
             raise Refusal(
                 "severities is empty, so no shift would be scored. Set it to some of [1,2,3,4,5]."

@@ -1,10 +1,11 @@
-"""What a data set asks of a network, the two special labels, and the stated limits."""
+"""What a data set asks of a network, the special labels, and the stated limits."""
 
 from dataclasses import dataclass
 from typing import Any
 
 IGNORE = -1  # the label of a pixel that counts nowhere
 OOD = -2  # the label of an image or pixel of an unknown class, which counts only in detection
+UNCLASSED = -3  # not unknown, but of no stated class: it counts only in detection, as a negative
 
 MAX_PIXELS = 2**26
 MAX_CLASSES = 30_000

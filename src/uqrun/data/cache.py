@@ -15,7 +15,7 @@ from uqrun.storage.files import DAMAGE, digest, locked, partial_of, staged, writ
 log = logging.getLogger(__name__)
 
 # Raise this when the same files would be decoded differently. A test notices when they are.
-VERSION = 1
+VERSION = 2
 
 
 class CachedSplit:
@@ -48,21 +48,20 @@ class CachedSplit:
         with suppress(OSError):  # the entry may be another user's
             os.utime(self.folder)  # the time of its last use, which pruning goes by
         with suppress(FileNotFoundError, *DAMAGE):
-            entry = CacheEntry(self.folder, self._task)
+            entry = CacheEntry(self.folder, self._task, self._source.groups)
             if entry.is_whole():
-                return None if entry.problems else entry
+                # A file may have been unreadable only for a moment.
+                is_settled = self._source.skip_bad or not entry.unreadable
+                return entry if is_settled else None
+        log.warning("The cache entry %s is damaged; decoding it again", self.folder)
         return None
 
     def _decode(self) -> CacheEntry:
-        if self.folder.exists():
-            log.warning(
-                "The cache entry %s is damaged or incomplete; decoding it again", self.folder
-            )
         height, width = self._task.size
         with staged(self.folder) as partial:
             write_text(partial / ABOUT, f"{self._source.origin} at {height}x{width}")
             write_entry(partial, self._task, self._source.decode(self._task))
-        return CacheEntry(self.folder, self._task)
+        return CacheEntry(self.folder, self._task, self._source.groups)
 
 
 def lock_of(folder: Path) -> Path:
@@ -77,5 +76,7 @@ def require_room(splits: Iterable[CachedSplit], cache_dir: Path) -> None:
 
 
 def _stamp(file: Path) -> tuple[int, ...]:
-    stat = file.stat() if file.exists() else file.lstat()  # a broken link is reported on decoding
+    if not file.exists():
+        return ()  # it is reported on decoding
+    stat = file.stat()
     return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns

@@ -2,13 +2,13 @@
 
 import math
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from uqrun.core.task import OOD, Task
+from uqrun.core.task import UNCLASSED, Task
 from uqrun.data.prefetch import prefetched
 from uqrun.data.sources import Chunk, checksum
 from uqrun.storage.files import flush_to_disk, write_arrays
@@ -40,7 +40,7 @@ class CacheEntry:
     Its decoded hash is of the pixels and labels that are stored here.
     """
 
-    def __init__(self, folder: Path, task: Task) -> None:
+    def __init__(self, folder: Path, task: Task, groups: Mapping[str, str]) -> None:
         self.folder = folder
         self.task = task
         with np.load(folder / INDEX) as index:
@@ -49,7 +49,10 @@ class CacheEntry:
             self.identities = index["identities"]
             self.decoded_hashes = index["decoded_hashes"]
             self.label_counts = LabelCounts(*index["label_counts"])
-            self.problems = list(index["problems"])
+            self.palette = index["palette"]
+            self.unreadable = index["unreadable"].tolist()
+            self.problems = index["problems"].tolist()
+        self.groups = np.array([groups.get(name, "") for name in self.names.tolist()], dtype=str)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -73,11 +76,16 @@ class CacheEntry:
 
 
 def write_entry(folder: Path, task: Task, chunks: Iterable[Chunk]) -> None:
-    index: dict[str, list] = {"names": [], "identities": [], "decoded_hashes": [], "problems": []}
+    index: dict[str, list] = {
+        key: [] for key in ("names", "identities", "decoded_hashes", "unreadable", "problems")
+    }
+    palette: set[tuple[int, ...]] = set()
     label_counts = [np.zeros((3, 0), np.int64)]
     with (folder / IMAGES).open("wb") as image_file, (folder / LABELS).open("wb") as label_file:
         for chunk in chunks:
             index["problems"] += chunk.problems
+            index["unreadable"] += chunk.unreadable
+            palette |= chunk.palette
             if not chunk.names:
                 continue
             images = np.array(chunk.images)
@@ -90,6 +98,7 @@ def write_entry(folder: Path, task: Task, chunks: Iterable[Chunk]) -> None:
             index["decoded_hashes"] += map(checksum, images, labels)
         flush_to_disk(image_file)
         flush_to_disk(label_file)
+    index["palette"] = sorted(palette)
     index["checksums"] = _checksums(folder)
     write_arrays(folder / INDEX, {**index, "label_counts": np.concatenate(label_counts, axis=1)})
 
@@ -114,7 +123,7 @@ def _checksums(folder: Path) -> list[int]:
 
 def _count_labels(labels: np.ndarray, task: Task, first_image: int) -> np.ndarray:
     """The three arrays of `LabelCounts`, from labels [images, pixels]."""
-    lowest = OOD
+    lowest = UNCLASSED
     kinds = len(task.classes) - lowest
     image_numbers = np.arange(len(labels))[:, None]
     counts = np.bincount((image_numbers * kinds + (labels - lowest)).ravel())

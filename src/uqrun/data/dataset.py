@@ -1,6 +1,7 @@
 """A data set: a reader, with the settings that every data set has."""
 
 import logging
+import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,11 @@ from uqrun.data.directories import Directories
 from uqrun.data.image_set import ImageSet
 from uqrun.data.memory import SplitMemory, keep_splits
 from uqrun.data.readers.base import Listing, Reader
-from uqrun.data.splits import Splits, Splitting
+from uqrun.data.readers.named_test import NamedTest, speaking_of
+from uqrun.data.screening import Screening
+from uqrun.data.sources import Files
+from uqrun.data.splits import Splits, Splitting, require_groups_apart
+from uqrun.data.unsplit import Given, with_usual_names
 from uqrun.errors import Refusal, listed
 from uqrun.storage import disk
 from uqrun.storage.files import locked
@@ -35,6 +40,7 @@ class Data(Splits):
     augmentation: Augmentation
     splitting: Splitting
     missing: dict[str, str]  # the test sets that could not be had, and why
+    skipped: list[str]  # the files that `skip_bad` left out, and why
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +50,7 @@ class Dataset:
     augmentation: Augmentation
     splitting: Splitting
     directories: Directories
+    named_tests: dict[str, NamedTest]
 
     def task(self) -> Task:
         """It downloads nothing."""
@@ -61,22 +68,29 @@ class Dataset:
         _check_task(task, self.augmentation.crop)
         return task
 
-    def load(self, task: Task, memory: SplitMemory | None = None) -> Data:
-        """Download, decode and split. An image that `memory` knows keeps its split."""
+    def load(self, task: Task, given: Given | None = None) -> Data:
+        """Download, decode and split. `given` stands for any weights that replace the training."""
         if task.note:
             log.info(task.note)
         listing = self._list(task)
-        sets = self._decode(listing, task)
-        problems = listing.problems + self.reader.find_problems(sets)
-        for images in sets.values():
-            problems += images.entry.problems
-        if problems:
-            raise Refusal(listed(f"The data set has {len(problems)} problem(s):", problems))
+        if listing.is_users_own and listing.sources:
+            origins = [source.origin for source in listing.sources.values() if source.count]
+            log.info("Reading the images in %s", os.path.commonpath(origins or ["."]))
+        named = self._list_named_tests(task, listing)
+        sets = with_usual_names(self._decode(listing, task), given)
+        screening = Screening(listing.problems)
+        sets = self._screened(sets, listing, screening)
 
         splits = self.splitting.split(sets)
-        if memory:
-            splits = keep_splits(splits, memory)
-        _check_splits(splits, task)
+        if given and given.memory:
+            splits = keep_splits(splits, given.memory)
+        require_groups_apart(splits)
+        used = SplitMemory.of(splits).used() | (given.used() if given else {})
+        for name, source in named.items():
+            with speaking_of(name):
+                splits.tests[name] = self._named_test(name, source, task, used, screening)
+
+        _check_splits(splits, task, trains=given is None)
         for name, cause in listing.missing.items():
             log.warning("The test set %s is missing. %s", name, cause)
         return Data(
@@ -85,7 +99,51 @@ class Dataset:
             augmentation=self.augmentation,
             splitting=self.splitting,
             missing=listing.missing,
+            skipped=screening.skipped,
         )
+
+    def _screened(
+        self, sets: dict[str, ImageSet], listing: Listing, screening: Screening
+    ) -> dict[str, ImageSet]:
+        """A repeat is left out of the split that is used the least."""
+        skip_bad = any(source.skip_bad for source in listing.sources.values())
+        screened = dict(sets)
+        earlier: dict[int, str] = {}
+        for name in sorted(sets, key=lambda name: (name != "train", name != "val", name != "test")):
+            images = sets[name]
+            screening.check_files(name, images, skip_bad=skip_bad)
+            if listing.is_users_own:
+                screened[name] = screening.without_repeats(images, earlier, skip_bad=skip_bad)
+                earlier = dict(zip(images.identities.tolist(), images.names.tolist())) | earlier
+        screening.problems += self.reader.find_problems(sets)
+        screening.require_no_problems()
+        return screened
+
+    def _list_named_tests(self, task: Task, listing: Listing) -> dict[str, Files]:
+        own_files = [source for source in listing.sources.values() if isinstance(source, Files)]
+        usual_ids = own_files[0].mask_ids if own_files else None
+        named = {}
+        for name, test in self.named_tests.items():
+            if name in listing.sources or name in listing.missing:
+                raise Refusal(f"tests.{name}: the data set has a split of that name. Rename it.")
+            with speaking_of(name):
+                named[name], problems = test.files(task, usual_ids)
+                Screening(problems).require_no_problems()
+        return named
+
+    def _named_test(
+        self, name: str, files: Files, task: Task, used: dict[int, str], screening: Screening
+    ) -> ImageSet:
+        """It may share images with other test sets, but not with what was `used`."""
+        whole = self._decode(Listing({name: files}), task)[name]
+        screening.check_files(name, whole, skip_bad=files.skip_bad)
+        images = screening.without_repeats(whole, used, skip_bad=files.skip_bad)
+        if task.segmentation:
+            screening.problems += self.named_tests[name].reader(task).find_problems({name: whole})
+        screening.require_no_problems()
+        if not len(images):
+            raise Refusal(f"dataset.root: every image of {name} was trained or fitted on.")
+        return images
 
     def _list(self, task: Task) -> Listing:
         directories = self.directories
@@ -112,8 +170,9 @@ class Dataset:
         for name, split in splits.items():
             with listing.forgiving_if_optional(name):
                 entry = split.load()
-                if entry.problems and name in listing.optional:
-                    raise Refusal(listed("It has files that cannot be read:", entry.problems))
+                faults = entry.unreadable + entry.problems
+                if faults and name in listing.optional:
+                    raise Refusal(listed("It has files that cannot be read:", faults))
                 sets[name] = ImageSet.whole(entry)
         return sets
 
@@ -143,9 +202,10 @@ def _check_task(task: Task, crop: Size | None) -> None:
         )
 
 
-def _check_splits(splits: Splits, task: Task) -> None:
+def _check_splits(splits: Splits, task: Task, *, trains: bool) -> None:
     fitted_on = {"train": splits.train, "val": splits.val, "calib": splits.calib}
-    for name, images in (fitted_on | {"test": splits.tests["test"]}).items():
+    needed = fitted_on if trains else {}
+    for name, images in (needed | {"test": splits.tests["test"]}).items():
         if not images.class_counts.any():
             raise Refusal(
                 f"The {name} split has {len(images)} images, and no label of a known class. "

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uqrun.core.task import OOD, Task, is_known
+from uqrun.core.task import OOD, UNCLASSED, Task, is_known
 from uqrun.data.cache_entry import CacheEntry, bytes_per_image
+from uqrun.data.groups import numbered
 from uqrun.data.prefetch import prefetched
 from uqrun.data.shifts import Shift
 from uqrun.storage.files import digest
@@ -58,6 +59,26 @@ class ImageSet:
     def identities(self) -> np.ndarray:
         return self.entry.identities[self.indices]
 
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """The name of each image's group, which is empty if it has none."""
+        return self.entry.groups[self.indices]
+
+    @cached_property
+    def group_numbers(self) -> np.ndarray | None:
+        """None if no image is in a group."""
+        return numbered(self.groups) if (self.groups != "").any() else None
+
+    @cached_property
+    def shares_of_group(self) -> np.ndarray:
+        """Each image's weight, such that the labelled images of any group add up to 1."""
+        if self.group_numbers is None:
+            return np.ones(len(self))
+        counts = self.entry.label_counts
+        is_labelled = np.isin(self.indices, counts.image[is_known(counts.label)])
+        labelled = np.bincount(self.group_numbers, weights=is_labelled)
+        return 1 / labelled.clip(min=1)[self.group_numbers]
+
     @property
     def decoded_hashes(self) -> np.ndarray:
         return self.entry.decoded_hashes[self.indices]
@@ -77,8 +98,16 @@ class ImageSet:
 
     @cached_property
     def unknown_count(self) -> int:
+        return self._count_of(OOD)
+
+    @cached_property
+    def has_only_unknown_labels(self) -> bool:
+        negatives = self.class_counts.sum() + self._count_of(UNCLASSED)
+        return self.unknown_count > 0 and not negatives
+
+    def _count_of(self, label: int) -> int:
         counts = self.entry.label_counts
-        chosen = np.isin(counts.image, self.indices) & (counts.label == OOD)
+        chosen = np.isin(counts.image, self.indices) & (counts.label == label)
         return int(counts.count[chosen].sum())
 
     def in_order(self, batch_size: int) -> list[np.ndarray]:

@@ -13,7 +13,8 @@ UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
 
 def open_upright(path: Path) -> Image.Image:
-    with Image.open(path) as image:
+    # Given a path, Pillow maps an uncompressed TIFF, and scrambles one that is turned.
+    with path.open("rb") as file, Image.open(file) as image:
         if image.width * image.height > MAX_PIXELS:
             size = f"{image.width}x{image.height}"
             raise ValueError(f"its {size} pixels are past the limit of {MAX_PIXELS:,}")

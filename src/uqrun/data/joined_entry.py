@@ -15,8 +15,8 @@ class JoinedEntry(CacheEntry):
         self._sets = sets
         self._starts = np.cumsum([0, *map(len, sets)])
         self.task = sets[0].task
-        self.problems = []
         self.names = np.concatenate([images.names for images in sets])
+        self.groups = np.concatenate([images.groups for images in sets])
         self.identities = np.concatenate([images.identities for images in sets])
         self.decoded_hashes = np.concatenate([images.decoded_hashes for images in sets])
         counts = [_label_counts(images, start) for images, start in zip(sets, self._starts)]

@@ -1,14 +1,10 @@
-"""Finding image files, and pairing them with their masks."""
+"""Finding image files."""
 
 import logging
 import os
 import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator
 from pathlib import Path
-
-from uqrun.data.sources import Item
 
 log = logging.getLogger(__name__)
 
@@ -58,37 +54,3 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 def _is_clutter(name: str) -> bool:
     return name.startswith(".") or name.lower() in ("thumbs.db", "desktop.ini", "__macosx")
-
-
-@dataclass
-class Pairing:
-    items: list[Item] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)  # about the files that are left over
-
-
-def pair(
-    images: Iterable[Path], masks: Iterable[Path], key: Callable[[Path], str], root: Path
-) -> Pairing:
-    """An image and a mask pair if they, and no other file, have one key."""
-    images_by_key = _grouped(images, key)
-    masks_by_key = _grouped(masks, key)
-    pairing = Pairing()
-    for shared_key in images_by_key | masks_by_key:
-        match images_by_key.get(shared_key, []), masks_by_key.get(shared_key, []):
-            case [image], [mask]:
-                pairing.items.append(Item(name_of(image, root), image, mask))
-            case lone_images, []:
-                pairing.problems += [f"{path}: it has no mask" for path in lone_images]
-            case [], lone_masks:
-                pairing.problems += [f"{path}: it has no image" for path in lone_masks]
-            case its_images, its_masks:
-                paths = ", ".join(map(str, [*its_images, *its_masks]))
-                pairing.problems.append(f"{paths}: these share a name, so cannot be paired")
-    return pairing
-
-
-def _grouped(paths: Iterable[Path], key: Callable[[Path], str]) -> dict[str, list[Path]]:
-    groups = defaultdict(list)
-    for path in paths:
-        groups[key(path)].append(path)
-    return groups

@@ -12,7 +12,18 @@ from PIL import Image
 from uqrun.core.task import Color
 from uqrun.data.images import open_upright
 
-INVALID = -3  # the label of an id that the data set does not have
+INVALID = -4  # the label of an id that the data set does not have
+MOST_GREY_IN_A_JPEG = 0.05  # of its pixels, for it to pass as black and white
+
+
+class WrongLabels(ValueError):
+    """The file is whole, so the fault is likelier in a setting, and is never skipped."""
+
+
+@dataclass(frozen=True)
+class Mask:
+    labels: np.ndarray
+    palette: set[tuple[int, ...]]  # each index that it uses, with its red, green and blue
 
 
 @dataclass(frozen=True)
@@ -39,22 +50,55 @@ class MaskIds:
         return table
 
 
-def read_mask(path: Path, mask_ids: MaskIds) -> np.ndarray:
-    """The labels of a mask, at its own size."""
+def read_mask(path: Path, mask_ids: MaskIds) -> Mask:
+    """At its own size."""
+    palette = set()
     if path.suffix.lower() == ".txt":
         ids = _ids_of_text(path)
-    elif mask_ids.colors:
-        ids = _ids_of_colors(open_upright(path), mask_ids.colors)
     else:
-        ids = _ids_of_values(open_upright(path), mask_ids)
+        picture = _open_mask(path, mask_ids)
+        palette = _used_palette(picture)
+        if mask_ids.colors:
+            ids = _ids_of_colors(picture, mask_ids.colors)
+        else:
+            ids = _ids_of_values(picture, mask_ids)
     labels = mask_ids.translate(ids)
     invalid = labels == INVALID
     if invalid.any():
         found = np.unique(ids[invalid])[:8].tolist()
-        raise ValueError(
-            f"it has the ids {found}, which are neither in dataset.classes nor in dataset.ignore"
+        raise WrongLabels(
+            f"it has the ids {found}, which are in none of dataset.classes, ids and ignore"
         )
-    return labels
+    return Mask(labels, palette)
+
+
+def _open_mask(path: Path, mask_ids: MaskIds) -> Image.Image:
+    with Image.open(path) as header:
+        is_jpeg = header.format == "JPEG"
+        loses_low_bytes = len(header.getbands()) > 1 and ";16" in str(header.tile)
+    if loses_low_bytes:
+        raise WrongLabels("it has several channels of 16 bits; save it with one")
+    picture = open_upright(path)
+    return _black_and_white(picture, mask_ids) if is_jpeg else picture
+
+
+def _black_and_white(jpeg: Image.Image, mask_ids: MaskIds) -> Image.Image:
+    """Only two ids as far apart as 0 and 255 survive JPEG's compression."""
+    greys = np.asarray(jpeg.convert("L"))
+    is_binary = mask_ids.labels.keys() <= {-1, 0, 1, 255} and not mask_ids.colors
+    has_full_range = greys.max() == 0 or greys.max() >= 192
+    grey_share = np.mean((greys >= 64) & (greys < 192))
+    if not (is_binary and has_full_range and grey_share <= MOST_GREY_IN_A_JPEG):
+        raise WrongLabels("it is a JPEG, whose compression changes ids; export the masks as PNG")
+    return Image.fromarray(np.where(greys < 128, 0, 255).astype(np.uint8))
+
+
+def _used_palette(mask: Image.Image) -> set[tuple[int, ...]]:
+    if mask.mode != "P":
+        return set()
+    colors = np.reshape(mask.getpalette() or [], (-1, 3)).tolist()
+    used = np.flatnonzero(mask.histogram()[: len(colors)]).tolist()
+    return {(index, *colors[index]) for index in used}
 
 
 def _ids_of_text(path: Path) -> np.ndarray:
@@ -66,13 +110,13 @@ def _ids_of_text(path: Path) -> np.ndarray:
 def _ids_of_values(mask: Image.Image, mask_ids: MaskIds) -> np.ndarray:
     ids = np.asarray(mask)
     if mask.mode == "F" and (ids != ids.round()).any():
-        raise ValueError("its values are not whole numbers")
+        raise WrongLabels("its values are not whole numbers")
     if mask.mode == "P" and not mask_ids.trusted:
         _refuse_ambiguous_palette(mask, mask_ids)
     if ids.ndim == 2:
         return ids
     if mask.mode != "LA" and not _is_grey(ids):
-        raise ValueError("it is in colour; set dataset.colors to the colour of each class")
+        raise WrongLabels("it is in colour; set dataset.colors to the colour of each class")
     return ids[..., 0]
 
 
@@ -83,7 +127,7 @@ def _refuse_ambiguous_palette(mask: Image.Image, mask_ids: MaskIds) -> None:
     labels_by_grey = mask_ids.translate(greys)
     greys_could_be_ids = _is_grey(colors) and INVALID not in labels_by_grey
     if greys_could_be_ids and (labels_by_grey != mask_ids.translate(indices)).any():
-        raise ValueError(
+        raise WrongLabels(
             f"its ids could be the palette's indices {indices[:8].tolist()} or their greys "
             f"{greys[:8].tolist()}; save it without a palette, or set dataset.colors"
         )
@@ -105,7 +149,7 @@ def _ids_of_colors(mask: Image.Image, colors: Sequence[Color]) -> np.ndarray:
     unlisted = listed[ids] != found
     if unlisted.any():
         color = pixels[unlisted][0].tolist()
-        raise ValueError(f"it has the colour {color}, which is not in dataset.colors")
+        raise WrongLabels(f"it has the colour {color}, which is not in dataset.colors")
     return ids
 
 

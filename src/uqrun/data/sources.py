@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from uqrun.core.task import Task
 from uqrun.data.images import UNREADABLE, read_image, resized, resized_map, with_channels
-from uqrun.data.masks import MaskIds, read_mask
+from uqrun.data.masks import MaskIds, WrongLabels, read_mask
 from uqrun.data.prefetch import prefetched
 
 PIXELS_PER_THREAD = 2**18
@@ -27,6 +27,7 @@ class Item:
     name: str
     image: Path
     label: int | Path
+    group: str = ""  # its patient, site or clip
 
 
 @dataclass
@@ -37,7 +38,9 @@ class Chunk:
     images: list[np.ndarray] = field(default_factory=list)  # each [channels, H, W]
     labels: list[np.ndarray] = field(default_factory=list)  # each [*S]
     identities: list[int] = field(default_factory=list)  # equal for equal images, at any size
-    problems: list[str] = field(default_factory=list)
+    palette: set[tuple[int, ...]] = field(default_factory=set)  # as in `Mask`
+    unreadable: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # those of files that are whole
 
 
 def checksum(*arrays: np.ndarray) -> int:
@@ -53,10 +56,15 @@ class Files:
 
     items: Sequence[Item]
     mask_ids: MaskIds = field(default_factory=lambda: MaskIds({}))
+    skip_bad: bool = False
 
     @property
     def count(self) -> int:
         return len(self.items)
+
+    @property
+    def groups(self) -> dict[str, str]:
+        return {item.name: item.group for item in self.items if item.group}
 
     @property
     def origin(self) -> str:
@@ -84,7 +92,7 @@ class Files:
             total=self.count, desc="Decoding", unit="image", disable=None, leave=False
         ) as bar:
             for chunk in prefetched(partial(self._decode_group, task), groups):
-                bar.update(len(chunk.names) + len(chunk.problems))
+                bar.update(len(chunk.names) + len(chunk.unreadable) + len(chunk.problems))
                 yield chunk
 
     def _decode_group(self, task: Task, items: Sequence[Item]) -> Chunk:
@@ -93,12 +101,13 @@ class Files:
             try:
                 image = read_image(item.image, task.channels)
             except UNREADABLE as error:
-                chunk.problems.append(f"{item.image}: {error}")
+                chunk.unreadable.append(f"{item.image}: {error}")
                 continue
             try:
-                labels = self._labels(item, image, task)
+                labels = self._labels(item, image, task, chunk)
             except UNREADABLE as error:
-                chunk.problems.append(f"{item.label}: {error}")
+                faults = chunk.problems if isinstance(error, WrongLabels) else chunk.unreadable
+                faults.append(f"{item.label}: {error}")
                 continue
             chunk.names.append(item.name)
             chunk.images.append(resized(image, task.size))
@@ -106,17 +115,18 @@ class Files:
             chunk.identities.append(checksum(np.asarray(image)))
         return chunk
 
-    def _labels(self, item: Item, image: Image.Image, task: Task) -> np.ndarray:
+    def _labels(self, item: Item, image: Image.Image, task: Task, chunk: Chunk) -> np.ndarray:
         if not isinstance(item.label, Path):
             return np.array(item.label)
         mask = read_mask(item.label, self.mask_ids)
-        height, width = mask.shape
+        chunk.palette |= mask.palette
+        height, width = mask.labels.shape
         if (width, height) != image.size and not self.mask_ids.trusted:
-            raise ValueError(
+            raise WrongLabels(
                 f"its size is {width}x{height}, but its image is {image.width}x{image.height} "
                 "(upright, after any EXIF rotation)"
             )
-        return resized_map(mask, task.size)
+        return resized_map(mask.labels, task.size)
 
 
 @dataclass(frozen=True)
@@ -136,6 +146,8 @@ class Arrays:
     read: Callable[[], Iterable[ImageArrays]]
     files: Sequence[Path] = ()
     settings: object = None  # all but the files' contents that `read` depends on
+    groups: dict[str, str] = field(default_factory=dict)  # by the images' names
+    skip_bad = False
     count = 0  # it is not known before they are read
 
     def decode(self, task: Task) -> Iterator[Chunk]:

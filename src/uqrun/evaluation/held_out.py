@@ -54,22 +54,25 @@ class CalibratorFit(Sink):
 class ConformalFit(Sink):
     def __init__(self, conformal: Conformal, calib: ImageSet, evaluator: Evaluator) -> None:
         self._conformal = conformal
-        self._images = len(calib)
+        self._shares = torch.from_numpy(calib.shares_of_group).to(evaluator.runtime.device)
+        self._unit = "images" if calib.group_numbers is None else "groups"
         self._runtime = evaluator.runtime
         self._seed = evaluator.seed
         self._observed = WeightedScores(torch.zeros(0), torch.zeros(0, dtype=torch.float64))
 
     def update(self, batch: Batch, prediction: Prediction) -> None:
         noise = ImageNoise(batch.images, self._seed)
-        observed = self._conformal.observe(prediction.log_probs, batch.labels, noise)
+        shares = self._shares[batch.positions]
+        observed = self._conformal.observe(prediction.log_probs, batch.labels, noise, shares)
         self._observed = merge([self._observed, observed])
 
     def finish(self) -> None:
         self._conformal.fit(merge(self._runtime.gather(self._observed)))
         if self._conformal.threshold.isinf():
             log.warning(
-                "%d calibration images are too few for conformal.alpha=%g, "
+                "%d calibration %s are too few for conformal.alpha=%g, "
                 "so every set holds all classes",
-                self._images,
+                self._shares.sum().round(),
+                self._unit,
                 self._conformal.alpha,
             )

@@ -29,9 +29,10 @@ class SetMetrics(Sink):
     ) -> None:
         self.name = name
         self.info = info
+        self.negatives_from: str | None = None
         self._runtime = runtime
         self._uncalibrated = uncalibrated
-        self._blocks = assign_blocks(info.images).to(runtime.device)
+        self._blocks = assign_blocks(info.units).to(runtime.device)
         with runtime.device:
             self._known = torch.zeros((), dtype=torch.int64)
             self._unknown = torch.zeros((), dtype=torch.int64)
@@ -64,6 +65,7 @@ class SetMetrics(Sink):
 
     def take_negatives_from(self, other: "SetMetrics") -> None:
         """For a set that has only unknown images."""
+        self.negatives_from = other.name
         self.family(Detection).negatives = other.family(Detection).negatives
 
     @cached_property

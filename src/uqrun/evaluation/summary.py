@@ -33,11 +33,26 @@ def summarise(metrics: SetMetrics) -> Summary:
         "unknown_count": metrics.unknown_count,
         "images": metrics.info.images,
         "fingerprint": metrics.info.fingerprint,
+        "groups": metrics.info.group_count or 0,
+        "notes": _notes(metrics),
         **_nested(values),
         "per_class": per_class,
         "intervals": _nested(_intervals(metrics)),
     }
     return Summary(results, undefined)
+
+
+def _notes(metrics: SetMetrics) -> list[str]:
+    """What a reader of the set's figures must be told."""
+    notes = []
+    if metrics.info.has_too_few_groups:
+        notes.append(
+            f"with only {metrics.info.group_count} group(s), its intervals are by image "
+            "and too narrow"
+        )
+    if metrics.negatives_from:
+        notes.append(f"it has only unknown labels, so its negatives are {metrics.negatives_from}'s")
+    return notes
 
 
 def _why_undefined(name: str, metrics: SetMetrics) -> str:

@@ -30,7 +30,7 @@ class Mcbn(Method):
             )
 
     def fit(self, trainer: Trainer) -> State:
-        images = len(trainer.data.train)
+        images = len(trainer.data.require("train", "method=mcbn"))
         if images <= self.mc_batch_size:
             raise Refusal(
                 f"method.mc_batch_size={self.mc_batch_size} takes in all {images} training images, "

@@ -4,6 +4,7 @@ from uqrun.metrics.accuracy import Accuracy
 from uqrun.metrics.base import Accumulator
 from uqrun.metrics.conformal_sets import ConformalSets
 from uqrun.metrics.detection import Detection
+from uqrun.metrics.detection_by_image import DetectionByImage
 from uqrun.metrics.likelihood import Likelihood
 from uqrun.metrics.pavpu import Pavpu
 from uqrun.metrics.ranking import Ranking
@@ -19,4 +20,5 @@ FAMILIES: list[type[Accumulator]] = [
     ScoreMeans,
     ConformalSets,
     Detection,
+    DetectionByImage,
 ]

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from uqrun.core.prediction import Prediction
-from uqrun.core.task import OOD, Task, is_known
+from uqrun.core.task import OOD, UNCLASSED, Task, is_known
 from uqrun.metrics.resampling import BLOCKS, Resampling
 from uqrun.scores.base import Score
 
@@ -19,6 +20,7 @@ Bounds = tuple[float, float]
 UNBOUNDED = (-math.inf, math.inf)
 NOT_NEGATIVE = (0, math.inf)
 FRACTION = (0, 1)
+GROUPS_FOR_AN_INTERVAL = 10
 # Where sums keep known and unknown labels apart, their places on that axis.
 KNOWN = 0
 UNKNOWN = 1
@@ -32,20 +34,36 @@ class SetInfo:
     images: int
     fingerprint: str
     scores: Sequence[Score]
-    # It has unknown labels, or supplies the negatives for a set that has.
-    for_detection: bool = False
+    groups: np.ndarray | None = None  # the number of each image's
+    has_unknown_labels: bool = False
+    lends_negatives: bool = False  # to a set that has only unknown labels
     has_conformal_sets: bool = False
     entropy_on_val: float | None = None
 
+    @property
+    def group_count(self) -> int | None:
+        return None if self.groups is None else int(self.groups.max()) + 1
+
+    @property
+    def has_too_few_groups(self) -> bool:
+        return self.group_count is not None and self.group_count < GROUPS_FOR_AN_INTERVAL
+
+    @property
+    def units(self) -> np.ndarray:
+        """For each image, the number of what it is resampled with: its group, or itself."""
+        if self.groups is None or self.has_too_few_groups:
+            return np.arange(self.images)
+        return self.groups
+
     def resampling(self, *, bootstrap: bool) -> Resampling:
-        return Resampling(self.images, self.fingerprint, bootstrap)
+        return Resampling(int(self.units.max()) + 1, self.fingerprint, bootstrap)
 
 
 @dataclass
 class Outcomes:
     """A batch's predictions beside their labels. The properties are [B, *S], like `labels`.
 
-    A label is known (a class), unknown (of no class that was trained on), or else ignored.
+    A label is known (a class), unknown (of no class that was trained on), unclassed or ignored.
     """
 
     prediction: Prediction
@@ -64,6 +82,11 @@ class Outcomes:
     @cached_property
     def unknown(self) -> Tensor:
         return self.labels == OOD
+
+    @cached_property
+    def in_detection(self) -> Tensor:
+        """1 for a positive or a negative, and 0 for an ignored label."""
+        return (self.known | self.unknown | (self.labels == UNCLASSED)).double()
 
     @cached_property
     def weight(self) -> Tensor:

@@ -36,14 +36,13 @@ class Detection(Accumulator):
 
     @classmethod
     def applies_to(cls, info: SetInfo) -> bool:
-        return info.for_detection
+        return info.has_unknown_labels or info.lends_negatives
 
     def update(self, outcomes: Outcomes) -> None:
-        known_or_unknown = outcomes.weight + outcomes.unknown
         for score in self.info.scores:
             bins = to_bins(score.sort_key(outcomes.prediction))
             histogram = self.histograms[score.name]
-            histogram.add(outcomes.block, bins, known_or_unknown, kind=outcomes.unknown)
+            histogram.add(outcomes.block, bins, outcomes.in_detection, kind=outcomes.unknown)
 
     def compute(self, resampling: Resampling) -> dict[str, Tensor]:
         if not self._has_positives():

@@ -15,7 +15,7 @@ PATCH = 16
 class Pavpu(Accumulator):
     value_range = FRACTION
     always_listed = ("pavpu",)
-    why_undefined: ClassVar = {"pavpu": "PAvPU is defined for segmentation only"}
+    why_undefined: ClassVar = {"pavpu": "PAvPU needs masks, and a val split for its threshold"}
 
     def __init__(self, info: SetInfo) -> None:
         super().__init__(info)

@@ -11,10 +11,13 @@ BLOCKS = 64
 REPLICATES = 1000
 
 
-def assign_blocks(images: int) -> Tensor:
-    """Each image's block. A fixed shuffle keeps a set that is sorted by class from shaping them."""
-    shuffled = np.random.RandomState(0).permutation(images)
-    return torch.from_numpy(shuffled % BLOCKS)
+def assign_blocks(units: np.ndarray) -> Tensor:
+    """Each image's block, from the number of its unit: its group, or itself.
+
+    A fixed shuffle keeps a set that is sorted by class from shaping them.
+    """
+    shuffled = np.random.RandomState(0).permutation(int(units.max()) + 1)
+    return torch.from_numpy(shuffled[units] % BLOCKS)
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Resampling:
     Every run on one test set draws the same replicates, so that their differences are paired.
     """
 
-    images: int
+    units: int
     fingerprint: str
     bootstrap: bool
 
@@ -37,7 +40,7 @@ class Resampling:
         whole_set = np.ones((1, BLOCKS))
         if not self.bootstrap:
             return torch.from_numpy(whole_set)
-        used = min(self.images, BLOCKS)
+        used = min(self.units, BLOCKS)
         random = np.random.RandomState(int(self.fingerprint[:8], 16))
         replicates = np.zeros((REPLICATES, BLOCKS))
         # Drawing one block fewer than there are unbiases the variance (Rao and Wu, 1988).

@@ -43,16 +43,19 @@ def describe(results: Results) -> dict[str, Any]:
             "test_s": results.tests.seconds_on_test,
             "evaluate_s": results.seconds["rest"] - results.trainer.train_s,
         },
-        "validation": {name: results.held_out.final[name] for name in VALIDATION_METRICS},
+        "validation": {name: results.held_out.final.get(name) for name in VALIDATION_METRICS},
         "roles": {name: asdict(role) for name, role in results.tests.roles.items()},
         **results.tests.sections,
         "undefined": results.tests.undefined,
         "missing": results.trainer.data.missing,
+        "skipped": results.trainer.data.skipped,
     }
     if predictor.calibrator:
         description["calibration"] = predictor.calibrator.describe()
         for name in ("nll", "entropy"):
-            description["validation"][f"uncalibrated_{name}"] = results.held_out.uncalibrated[name]
+            description["validation"][f"uncalibrated_{name}"] = results.held_out.uncalibrated.get(
+                name
+            )
     return description
 
 

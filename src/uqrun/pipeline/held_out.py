@@ -4,6 +4,8 @@ import logging
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from uqrun.config.plan import Restored
 from uqrun.data.dataset import Data
 from uqrun.evaluation.held_out import CalibratorFit, ConformalFit
@@ -18,7 +20,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class HeldOutResults:
-    """The metrics on `val`. Without a calibrator, the two are the same."""
+    """The metrics on `val`. Without a calibrator, the two are the same. Without `val`, empty."""
 
     final: dict[str, float]
     uncalibrated: dict[str, float]
@@ -29,13 +31,24 @@ def fit_on_held_out(
 ) -> HeldOutResults:
     """All but what is restored from an earlier run."""
     groups = restored.groups if restored else []
-    if restored and "calibration" in groups:
-        results = _as_stored(restored.metrics) or _measure(predictor, evaluator, data).results()
+    is_restored = restored and "calibration" in groups
+    if predictor.calibrator and not is_restored:
+        data.require("val", "The calibrator")
+    stored = _as_stored(restored.metrics) if restored and is_restored else None
+    if stored:
+        results = stored
+    elif not data.val.class_counts.any():
+        results = HeldOutResults({}, {})
+        if not is_restored:
+            predictor.abstention = torch.zeros(2, 0)
+    elif is_restored:
+        results = _measure(predictor, evaluator, data).results()
     else:
         results = _fit_on_val(predictor, evaluator, data)
     if predictor.conformal and "conformal" not in groups:
-        fit = ConformalFit(predictor.conformal, data.calib, evaluator)
-        evaluator.feed("calib", data.calib, predictor.calibrated, [fit])
+        calib = data.require("calib", "A conformal threshold")
+        fit = ConformalFit(predictor.conformal, calib, evaluator)
+        evaluator.feed("calib", calib, predictor.calibrated, [fit])
     return results
 
 

@@ -13,7 +13,7 @@ from uqrun.training.trainer import TRAINING_VERSION
 def origin_of(results: Results) -> dict[str, Any]:
     """What is not known, as for the weights of a bare file, is left out."""
     plan = results.plan
-    scoring = {"scoring_code": digest(plan.scoring_code)}
+    scoring = {"scoring_code": plan.scoring_code}
     if plan.given:
         origins: list[Node] = [
             weights.run["origin"] if weights.run else {} for weights in plan.given

@@ -7,6 +7,7 @@ from torch import nn
 from uqrun.config.plan import Plan
 from uqrun.data.dataset import Data
 from uqrun.data.memory import SplitMemory
+from uqrun.data.unsplit import Given
 from uqrun.evaluation.loop import Evaluator
 from uqrun.models.batch_size import evaluation_batch_size
 from uqrun.models.weights import State
@@ -65,7 +66,11 @@ def checked_network(plan: Plan, runtime: Runtime) -> nn.Module:
 def load_data(plan: Plan) -> Data:
     """Images keep the splits that they had when the given weights were trained."""
     memories = [weights.memory for weights in plan.given if weights.memory]
-    data = plan.dataset.load(plan.task, SplitMemory.merged(memories) if memories else None)
+    given = Given(
+        memory=SplitMemory.merged(memories) if memories else None,
+        has_only_fingerprints=any(weights.has_only_fingerprints for weights in plan.given),
+    )
+    data = plan.dataset.load(plan.task, given if plan.given else None)
     for weights in plan.given:
         weights.check_splits(data)
     return data

@@ -56,6 +56,7 @@ class SavedRun:
         runtime = _runtime_like(metrics["environment"], device)
         parts = build_prediction_parts(config)
         builder = build_model_builder(config["model"], self.task, parts.method, has_weights=True)
+        source.warn_if_code_changed(config)
         network = builder.build(runtime.device)
         network.load_state_dict(source.read_for(network))
 
@@ -74,7 +75,9 @@ class SavedRun:
         if not 0 <= risk <= 1:
             raise Refusal(f"The risk must be a fraction from 0 to 1, not {risk:g}.")
         limit = self._predictor.largest_accepted_log_odds(risk)
-        if limit == -torch.inf:
+        if not self._predictor.abstention.numel():
+            log.warning("The run had no val split to measure the risk on, so all abstain")
+        elif limit == -torch.inf:
             log.warning("No confidence kept the risk on val within %g, so all abstain", risk)
 
         images = NewImages(list(list_images(inputs)), self.task)

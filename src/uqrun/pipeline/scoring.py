@@ -61,19 +61,20 @@ def score_test_sets(
     listener: Listener,
 ) -> TestResults:
     sets = data.tests | {shift.set_name: data.tests["test"].shifted(shift) for shift in shifts}
-    some_set_lacks_negatives = any(not images.class_counts.any() for images in sets.values())
+    some_set_lacks_negatives = any(images.has_only_unknown_labels for images in sets.values())
     results = TestResults(roles={name: _role(name, images) for name, images in sets.items()})
     on_test: dict[str, SetMetrics] = {}
 
     for name, images in sets.items():  # `test` comes first
         started = time.monotonic()
-        supplies_negatives = name == "test" and some_set_lacks_negatives
         info = SetInfo(
             task=data.task,
             images=len(images),
             fingerprint=images.fingerprint,
+            groups=images.group_numbers,
             scores=predictor.scores,
-            for_detection=images.unknown_count > 0 or supplies_negatives,
+            has_unknown_labels=images.unknown_count > 0,
+            lends_negatives=name == "test" and some_set_lacks_negatives,
         )
         sections = _metrics_by_section(name, info, predictor, held_out)
         examples = Examples(info, evaluator.runtime)
@@ -86,7 +87,7 @@ def score_test_sets(
         if evaluator.runtime.leader:
             results.add_examples(name, examples)
             for section, metrics in sections.items():
-                if images.unknown_count and not images.class_counts.any():
+                if images.has_only_unknown_labels:
                     metrics.take_negatives_from(on_test[section])
                 results.add(section, metrics)
     return results
@@ -103,11 +104,11 @@ def _metrics_by_section(
 ) -> dict[str, SetMetrics]:
     final = replace(
         info,
-        entropy_on_val=held_out.final["entropy"],
+        entropy_on_val=held_out.final.get("entropy"),
         has_conformal_sets=predictor.conformal is not None,
     )
     sections = {FINAL: SetMetrics(name, final, predictor.runtime)}
     if predictor.calibrator:
-        before = replace(info, entropy_on_val=held_out.uncalibrated["entropy"])
+        before = replace(info, entropy_on_val=held_out.uncalibrated.get("entropy"))
         sections[UNCALIBRATED] = SetMetrics(name, before, predictor.runtime, uncalibrated=True)
     return sections

@@ -16,7 +16,16 @@ CONFORMAL = "Conformal sets"
 DETECTION = "OOD detection"
 OTHER = "Other"
 GROUPS = [QUALITY, CALIBRATION, UNCERTAINTY, SELECTIVE, CONFORMAL, DETECTION, OTHER]
-NOT_METRICS = {"count", "unknown_count", "images", "fingerprint", "per_class", "intervals"}
+NOT_METRICS = {
+    "count",
+    "unknown_count",
+    "images",
+    "fingerprint",
+    "groups",
+    "notes",
+    "per_class",
+    "intervals",
+}
 
 
 @dataclass(frozen=True)
@@ -86,7 +95,8 @@ def column(name: str) -> Column:
         return BY_NAME[name]
     if name.startswith("detection."):
         score, _, metric = name.removeprefix("detection.").rpartition(".")
-        title = f"{metric.upper()}, {score.replace('_', ' ')}"
+        words = score.replace(".per_image", ", by image").replace("_", " ")
+        title = f"{metric.upper()}, {words}"
         return Column(name, title, DETECTION, "lower" if metric == "fpr95" else "higher")
     return Column(name, name, OTHER, percent=False)
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Any
 
 from uqrun.core.roles import Role
 from uqrun.core.task import Task
@@ -48,8 +49,13 @@ def compare(runs: list[Run]) -> list[Study]:
     for run in runs:
         conventions = dict(run.metrics["conventions"])
         conventions.pop("masks", None)  # a setting of one method, which changes no definition
-        groups[digest(run.results["test"]["fingerprint"], conventions)].append(run)
+        groups[digest(_identity(run.results["test"]), conventions)].append(run)
     return [_study(key, group) for key, group in groups.items()]
+
+
+def _identity(result: dict[str, Any]) -> str:
+    """Resamples are paired only if the same images are in the same groups."""
+    return digest(result["fingerprint"], result["groups"])
 
 
 def _study(key: str, runs: list[Run]) -> Study:
@@ -57,7 +63,7 @@ def _study(key: str, runs: list[Run]) -> Study:
     for run, label in zip(runs, label_runs(runs)):
         training_data = training_data_of(run, runs)
         for test_set, result in run.results.items():
-            rows = rows_by_set[test_set, result["fingerprint"]]
+            rows = rows_by_set[test_set, _identity(result)]
             row = rows.setdefault(label, Row(label, test_set, training_data))
             row.add(run)
 

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib import colormaps
 
-from uqrun.core.task import IGNORE, OOD, Task
+from uqrun.core.task import IGNORE, OOD, UNCLASSED, Task
 
 # Paul Tol's muted and light schemes.
 DISTINCT = [
@@ -22,6 +22,7 @@ DISTINCT = [
 GOLDEN_RATIO = 0.618  # steps of this size round a colour map keep neighbours apart
 UNKNOWN_COLOR = (255, 255, 255)
 IGNORED_COLOR = (0, 0, 0)
+UNCLASSED_COLOR = (128, 128, 128)
 RIGHT_COLOR = (225, 225, 225)
 WRONG_COLOR = (213, 94, 0)
 
@@ -42,4 +43,5 @@ def colored(labels: np.ndarray, task: Task) -> np.ndarray:
     colors = class_colors(task)[labels.clip(min=0)]
     colors[labels == OOD] = UNKNOWN_COLOR
     colors[labels == IGNORE] = IGNORED_COLOR
+    colors[labels == UNCLASSED] = UNCLASSED_COLOR
     return colors

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.patches import Patch
 
-from uqrun.core.task import IGNORE, OOD, Task, is_known
+from uqrun.core.task import IGNORE, OOD, UNCLASSED, Task, is_known
 from uqrun.report.canvas import shorten
 from uqrun.report.image_grid import image_grid, show_image
 from uqrun.report.palette import RIGHT_COLOR, WRONG_COLOR, colored
@@ -105,7 +105,7 @@ def _legend_entries(
     """The name and the colour of each label that is shown."""
     maps = [line.maps[key] for line in lines for key in ("labels", "predicted") if key in line.maps]
     labels = np.unique(maps)[:MOST_IN_LEGEND]
-    names = dict(enumerate(task.classes)) | {OOD: "unknown", IGNORE: "ignored"}
+    names = dict(enumerate(task.classes)) | {OOD: "unknown", IGNORE: "ignored", UNCLASSED: "known"}
     entries = [
         (shorten(names[label]), color) for label, color in zip(labels, colored(labels, task))
     ]

@@ -11,7 +11,6 @@ from uqrun.report.galleries import Example
 from uqrun.report.rows import Row
 from uqrun.report.runs import Arrays, Run
 
-PICTURED_SETS = ("test", "ood")
 EXTREMES = 8
 IMAGES_SIDE_BY_SIDE = 2
 ROTATED_IMAGES = 4
@@ -21,7 +20,8 @@ def pictures(study: Study, rows: list[Row]) -> Iterator[tuple[str, Figure]]:
     """Each picture with its name. Several methods stand side by side on the same images."""
     task = study.task
     rows = [row for row in rows if row.first_run.examples]
-    for test_set in PICTURED_SETS:
+    unshifted = [table.test_set for table in study.tables if not table.role.is_shifted]
+    for test_set in dict.fromkeys(unshifted):
         examples = _examples_by_label(study, rows, test_set)
         if not examples:
             continue

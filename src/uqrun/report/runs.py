@@ -46,6 +46,10 @@ INCIDENTAL = {
     "trainer.eval_batch_size",
     "trainer.compile",
     "dataset.root",
+    "dataset.file",
+    "dataset.classes",
+    "dataset.group",
+    "dataset.skip_bad",
     "dataset.url",
     "dataset.ood_url",
     "dataset.ood",
@@ -125,7 +129,8 @@ class Run:
 
     @property
     def dataset_root(self) -> str | None:
-        return self.metrics["config"]["dataset"].get("root")
+        dataset = self.metrics["config"]["dataset"]
+        return dataset.get("root") or dataset.get("file")
 
     @cached_property
     def data_settings(self) -> tuple[str | None, ...]:
@@ -151,7 +156,11 @@ class Run:
         flat["dataset.size"] = list(self.task.size)
         if not self.has_bare_weights:  # the network is known by its own settings
             flat["weights"] = None
-        return {key: _as_text(value) for key, value in flat.items() if key not in INCIDENTAL}
+        return {
+            key: _as_text(value)
+            for key, value in flat.items()
+            if key not in INCIDENTAL and not key.startswith("tests")
+        }
 
     @property
     def costs(self) -> Costs:

@@ -62,6 +62,9 @@ def _print_unshifted(run: Run) -> None:
             lines.append([f"  {metric.heading}", value, interval, *others])
     title = f"{run.method} on {run.metrics['choices']['dataset']}"
     print_table(title, ["", "test", "95% interval", *sets], lines)
+    for name, result in run.results.items():
+        if result["notes"] and not run.role(name).is_shifted:
+            print(f"{name}: {'; '.join(result['notes'])}.")
 
 
 def _print_shifted(run: Run) -> None:

@@ -81,8 +81,10 @@ def _text_table(study: Study, table: Table) -> TextTable:
     header = [*names, "Seeds", *(column.heading for column in columns)]
     if with_costs:
         header += ["Train (s)", "Test (s)", "Parameters"]
+    result = table.rows[0].first_run.results[table.test_set]
+    own_size = "" if with_costs else f", {result['images']:,} images"
     return TextTable(
-        title=f"{study.title}: {table.test_set}",
+        title="; ".join([f"{study.title}: {table.test_set}{own_size}", *result["notes"]]),
         test_set=table.test_set,
         header=header,
         cells=[line(row) for row in table.rows],

@@ -66,6 +66,16 @@ def _from_schema_1(metrics: Metrics) -> None:
             roles[f"{shift}_{severity}"] = {"kind": "shifted", "shift": shift, "severity": severity}
     metrics["roles"] = roles
 
+    dataset = config["dataset"]
+    if dataset["_target_"] in ("uqrun/image_folder", "uqrun/mask_folder"):
+        dataset |= {"group": None, "skip_bad": False}
+    if dataset["_target_"] == "uqrun/mask_folder":
+        dataset |= {"images": None, "masks": None, "ids": None}
+    for section in ("results", "uncalibrated"):
+        for result in metrics.get(section, {}).values():
+            result |= {"groups": 0, "notes": []}
+
+    config["tests"] = {}
     config["trust_code"] = False
     metrics["origin"] = {}  # it recorded neither the training data nor the code
     metrics["files"] = {}  # nor the digests of its files

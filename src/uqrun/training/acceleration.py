@@ -73,12 +73,12 @@ class CompiledStep:
         self._proven_sizes: set[int] = set()
 
     def __call__(self, images: Tensor, labels: Tensor) -> None:
-        if self._compiled and len(images) not in self._proven_sizes:
+        if self._compiled is not None and len(images) not in self._proven_sizes:
             if self._try(self._compiled, images, labels):
                 self._proven_sizes.add(len(images))
                 return
             self._compiled = None
-        self._step(self._compiled or self._plain, images, labels)
+        self._step(self._plain if self._compiled is None else self._compiled, images, labels)
 
     def _try(self, compiled: Forward, images: Tensor, labels: Tensor) -> bool:
         """A step that fails has changed only the generators and the running statistics."""

@@ -112,18 +112,23 @@ class Trainer:
 
     def inputs(self, split: ImageSet) -> Iterator[tuple[Tensor, Tensor]]:
         """A whole split as the network's inputs, with their labels."""
+        self._require(split)
         order = split.in_order(self.evaluator.batch_size)
         for images, labels in split.batches(order, self.runtime.device):
             yield normalise(images, self.data.task), labels
 
     def random_inputs(self, batches: int, size: int) -> Iterator[Tensor]:
         """Augmented training batches, each drawn independently."""
-        train = self.data.train
+        train = self._require(self.data.train)
         size = min(size, len(train))
         order = [np.random.choice(len(train), size, replace=False) for _ in range(batches)]
         for images, labels in train.batches(order, self.runtime.device):
             augmented, _ = self.data.augmentation(images, labels)
             yield normalise(augmented, self.data.task)
+
+    def _require(self, split: ImageSet) -> ImageSet:
+        name = next((name for name, one in self.data.by_name().items() if one is split), None)
+        return self.data.require(name, "This method") if name else split
 
     def _reseed(self, stage: object) -> None:
         """What a method draws next is the same after a training and a reuse, but never repeats."""
@@ -136,6 +141,8 @@ class Trainer:
 
     def _obtain(self, job: TrainingJob, network: nn.Module) -> Checkpoint:
         """The recipe's finished checkpoint. If there is none, it is trained from `network`."""
+        self._require(self.data.train)
+        self._require(self.data.val)
         identity = self._identity_of(job)
         checkpoint = self.store.checkpoint(self.runtime.from_leader(lambda: digest(identity)))
         if checkpoint.key in self.provenance:

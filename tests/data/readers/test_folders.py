@@ -55,6 +55,7 @@ IMAGES = {
     "exif png": ("00.png", np.rot90(IMAGE), turned()),
     "exif jpeg": ("00.jpg", np.rot90(IMAGE), {"quality": 100, **turned()}),
     "exif tiff": ("00.tif", np.rot90(IMAGE), turned()),
+    "exif grey tiff": ("00.tif", np.rot90(IMAGE[..., 0]), turned()),
 }
 
 MASKS = {
@@ -176,7 +177,7 @@ def test_all_problems_are_reported_at_once_by_name(monkeypatch):
         "train/images/07.png: its 40x40 pixels are past the limit",
         "train/images/08.png: its 32-bit values",
         "train/images/09.png: it has several frames",
-        "test/images/01.png: it is the same image as data/train/images/10.png",
+        "test/images/01.png: it is the same image as train/images/10.png",
         "test/images/02.png: [Errno 2]",
         "the val split is empty",
     ]

@@ -22,10 +22,11 @@ class Description:
 
 @dataclass
 class Listing:
-    """A data set's own splits, by name. Any but `train` may be absent."""
+    """A data set's own splits, by name. Any may be absent."""
 
     sources: dict[str, Source] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)  # they are all reported at once
+    is_users_own: bool = False  # then it is searched for repeats
     optional: set[str] = field(default_factory=set)
     missing: dict[str, str] = field(default_factory=dict)  # optional sets that failed, and why
 

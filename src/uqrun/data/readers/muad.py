@@ -10,8 +10,9 @@ from PIL import Image
 
 from uqrun.core.task import IGNORE, OOD
 from uqrun.data.directories import Directories, require_whole
-from uqrun.data.listing import find_files, name_of, pair
+from uqrun.data.listing import find_files, name_of
 from uqrun.data.masks import MaskIds
+from uqrun.data.pairing import pair
 from uqrun.data.readers.base import Description, Download, Listing, Reader
 from uqrun.data.sources import Files, Item
 from uqrun.errors import Refusal, listed, suggest

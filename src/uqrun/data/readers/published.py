@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from uqrun.data.directories import require_whole
-from uqrun.data.listing import pair
+from uqrun.data.pairing import pair
 from uqrun.data.sources import ImageArrays, Item
 from uqrun.errors import Refusal, listed
 

@@ -1,0 +1,20 @@
+# @package _global_
+defaults:
+  - /dataset_defaults@dataset
+  - override /model: cnn
+
+dataset:
+  _target_: uqrun.data.readers.manifest.Manifest
+  file: ???
+  columns: null
+  classes: null
+  ignore: []
+  ood_classes: []
+  group: null
+  skip_bad: false
+  size: null
+  shift: 2
+
+trainer:
+  epochs: 20
+  batch_size: 32

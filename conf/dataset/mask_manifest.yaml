@@ -1,0 +1,22 @@
+# @package _global_
+defaults:
+  - /dataset_defaults@dataset
+  - override /model: small_unet
+
+dataset:
+  _target_: uqrun.data.readers.manifest.MaskManifest
+  file: ???
+  columns: null
+  classes: null
+  ids: null
+  ignore: [255]
+  ood_classes: []
+  colors: []
+  group: null
+  skip_bad: false
+  size: null
+  zoom: 0.2
+
+trainer:
+  epochs: 60
+  batch_size: 8
