@@ -1,5 +1,8 @@
 # The settings that every data set has.
 crop: null
+tile: null
+score_at: size
+range: null
 mean: [0.485, 0.456, 0.406]
 std: [0.229, 0.224, 0.225]
 flip: false

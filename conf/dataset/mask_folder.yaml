@@ -16,6 +16,7 @@ dataset:
   group: folder
   skip_bad: false
   size: null
+  score_at: labels
   zoom: 0.2
 
 trainer:

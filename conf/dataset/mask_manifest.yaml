@@ -15,6 +15,7 @@ dataset:
   group: null
   skip_bad: false
   size: null
+  score_at: labels
   zoom: 0.2
 
 trainer:

@@ -11,6 +11,7 @@ from generated import calibrated_case
 from uqrun.calibration.conformal import Aps, Threshold, merge
 from uqrun.core.noise import ImageNoise
 from uqrun.core.prediction import at_label
+from uqrun.metrics.base import label_weights
 
 KINDS = {"threshold": Threshold, "aps": Aps, "raps": lambda alpha: Aps(alpha, penalty=0.05, free=1)}
 
@@ -21,7 +22,7 @@ def noise(log_probs):
 
 
 def observe(conformal, log_probs, labels):
-    return conformal.observe(log_probs, labels, noise(log_probs), torch.ones(len(labels)).double())
+    return conformal.observe(log_probs, labels, noise(log_probs), label_weights(labels, 0))
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def test_the_cache_follows_the_files_and_mends_itself():
 
 def test_an_interrupted_decoding_leaves_no_entry(monkeypatch):
     write_mask_folder(DATA)
-    monkeypatch.setattr(sources, "resized", lambda *_: 1 / 0)
+    monkeypatch.setattr(sources, "read_picture", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         load_masks()
     assert not any(path.is_dir() for path in Path("cache").iterdir())
@@ -51,7 +51,7 @@ def test_the_version_changes_when_decoding_does(surroundings):
     write_mask_folder(Path("masks"))
     write_image_folder(Path("images"))
     loaded = [
-        load_dataset("mask_folder", root="masks", classes=3, size=(9, 11)),
+        load_dataset("mask_folder", root="masks", classes=3, size=(9, 11), score_at="size"),
         load_dataset("image_folder", root="images", size=(40, 33), mean=[0], std=[1]),
         load_dataset("mnist", size=(20, 20)),
         load_dataset("muad", size=(6, 8), check_counts=False),

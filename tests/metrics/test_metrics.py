@@ -8,7 +8,7 @@ from commands import DIGITS, ROADS, run, saved
 from parts import make_task, prediction_of
 
 from uqrun.core.task import IGNORE, OOD
-from uqrun.evaluation.loop import Batch
+from uqrun.evaluation.batches import Batch
 from uqrun.evaluation.set_metrics import SetMetrics
 from uqrun.metrics.base import SetInfo
 from uqrun.metrics.ranking import Ranking

@@ -18,7 +18,7 @@ ANOMALY = ["+tests.anomaly.root=anomaly", "+tests.anomaly.ids={0:known,2:unknown
 
 def write_anomalies():
     for number in range(5):
-        image, mask = scene(number, classes=2, size=(16, 32))
+        image, mask = scene(number, classes=2, size=(24, 40))
         save(Path(f"anomaly/images/{number}.png"), image)
         save(Path(f"anomaly/labels/{number}.png"), 2 * mask * (number > 0))
 

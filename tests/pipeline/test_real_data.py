@@ -82,6 +82,7 @@ def test_stanford_scores_the_same_as_a_mask_folder(data):
     )
     own = (
         "dataset=mask_folder",
+        "dataset.score_at=size",
         "dataset.root=own",
         f"dataset.classes=[{','.join(built_in['task']['classes'])}]",
     )
@@ -99,6 +100,7 @@ def test_camvid_scores_the_same_as_a_mask_folder(data):
     built_in = run("built_in", "dataset=camvid", f"data_dir={data}", *SMALL)
     own = (
         "dataset=mask_folder",
+        "dataset.score_at=size",
         "dataset.root=own",
         f"dataset.classes=[{','.join(built_in['task']['classes'])}]",
     )

@@ -10,7 +10,8 @@ template: |
   uqrun experiment=mnist_dec
   uqrun dataset=stanford calibration=temperature conformal=aps 'shifts=[noise,fog]'
   uqrun dataset=image_folder dataset.root=photos model=timm
-  uqrun weights=RUN_DIR method=mcbn
+  uqrun dataset=manifest dataset.file=labels.csv
+  uqrun weights=RUN_DIR method=mcbn +tests.site_b.root=site_b
   uqrun -m dataset=mnist method=baseline,mc_dropout,mcbn,dec seed=0,1,2
   uqrun -m hydra/launcher=slurm dataset=muad method=baseline,mc_dropout seed=0,1,2
   torchrun --nproc-per-node 4 -m uqrun trainer=ddp dataset=muad_full

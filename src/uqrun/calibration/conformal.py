@@ -37,15 +37,15 @@ class Conformal:
         raise NotImplementedError
 
     def observe(
-        self, log_probs: Tensor, labels: Tensor, noise: ImageNoise, shares: Tensor
+        self, log_probs: Tensor, labels: Tensor, noise: ImageNoise, label_weights: Tensor
     ) -> WeightedScores:
-        """The scores of a batch's true classes. `shares` [B] add up to 1 over each group."""
+        """The true classes' scores. With `label_weights` [B], a unit's labels weigh 1 in all."""
         scores = at_label(self.scores(log_probs, noise), labels).abs()  # which turns -0 into 0
         if labels.ndim > 1:
             scores = _rounded_up(scores)
         scores = scores.reshape(len(labels), -1)
         known = is_known(labels).reshape(len(labels), -1)
-        weights = known * shares.unsqueeze(1) / known.sum(dim=1, keepdim=True)
+        weights = label_weights.unsqueeze(1).expand_as(known)
         return merge([WeightedScores(scores[known], weights[known])])
 
     def fit(self, observed: WeightedScores) -> None:

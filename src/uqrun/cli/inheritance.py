@@ -149,8 +149,10 @@ def _register(name: str, weights: Any, run: dict[str, Any] | None) -> None:
     for node in (dataset, *config["tests"].values()):
         for key in node.keys() & {"root", "file"}:
             node[key] = _where_it_is(node[key], run)
-    if "classes" in dataset and not run["task"]["segmentation"]:  # other data may lack some
-        left_out = [*dataset["ood_classes"], *dataset["ignore"]]
+    if (
+        "classes" in dataset and not dataset["classes"] and not dataset.get("ids")
+    ):  # other data may lack some
+        left_out = [*dataset["ood_classes"], *dataset.get("ignore", ())]
         dataset["classes"] = [*_without_interpolations(run["task"]["classes"]), *left_out]
     for group in INHERITED_GROUPS:
         settings = {group: dataset if group == "dataset" else config[group]}
@@ -165,7 +167,7 @@ def _register(name: str, weights: Any, run: dict[str, Any] | None) -> None:
         **{key: config[key] for key in INHERITED_SETTINGS},
         "trainer": {key: config["trainer"][key] for key in INHERITED_TRAINER_SETTINGS},
         # The network's input stays as it was under another data set too.
-        "dataset": {key: dataset[key] for key in ("size", "mean", "std")},
+        "dataset": {key: dataset[key] for key in ("size", "tile", "mean", "std")},
     }
     data_dir = _where_it_is(config["data_dir"], run)
     if Path(data_dir).expanduser().is_dir():

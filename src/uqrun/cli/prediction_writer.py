@@ -11,8 +11,9 @@ from typing import IO
 import numpy as np
 from PIL import Image
 
+from uqrun.core.pieces import fitted_within
 from uqrun.core.task import Task
-from uqrun.data.images import resized_map
+from uqrun.data.images import displayable, resized_map
 from uqrun.pipeline.saved_run import Predicted
 from uqrun.storage import run_folder
 from uqrun.storage.files import staged, write_bytes, write_csv
@@ -147,10 +148,9 @@ def _write_labels(predicted: Predicted, task: Task, path: Path) -> None:
 def _write_picture(predicted: Predicted, task: Task, path: Path) -> None:
     from uqrun.report import panels, plots
 
-    scale = min(1, PICTURE_SIDE / max(predicted.size))
-    size = [max(1, round(length * scale)) for length in predicted.size]
+    size = fitted_within(predicted.size, PICTURE_SIDE)
     maps = {
-        "images": predicted.image,
+        "images": displayable(predicted.image),
         "predicted": predicted.label,
         "confidence": predicted.confidence,
         **predicted.scores,

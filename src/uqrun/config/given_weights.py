@@ -44,6 +44,10 @@ class GivenWeights:
             return None
         return run_folder.read_metrics(self.folder)
 
+    @property
+    def task(self) -> Task | None:
+        return Task.from_json(self.run["task"]) if self.run else None
+
     @cached_property
     def memory(self) -> SplitMemory | None:
         """Also for the weights file in a run's folder. Release 0.1 kept none."""
@@ -85,6 +89,11 @@ class GivenWeights:
             needed += differences("loss", "evidence")
         else:
             needed.append(f"loss={self.run['choices']['loss']}")
+        assert self.task
+        if not needed and (self.task.mean, self.task.std) != (task.mean, task.std):
+            needed.append("other means of the bands than the first member's")
+        if self.task.value_range != task.value_range:
+            needed.append(f"dataset.range={json.dumps(self.task.value_range)}")
         classes = tuple(self.run["task"]["classes"])
         if classes != task.classes:
             needed.append(f"the classes [{','.join(classes)}], not [{','.join(task.classes)}]")

@@ -1,6 +1,6 @@
 """Building the parts that take more than one call of a `_target_`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from uqrun.calibration.conformal import Conformal
@@ -95,9 +95,11 @@ def build_dataset(node: Node, tests: dict[str, Node], directories: Directories) 
     def arguments_of(owner: Target) -> Node:
         return checked_arguments("dataset", owner, settings_of(owner))
 
+    preprocessing = Preprocessing(**arguments_of(Preprocessing))
+    augmentation = Augmentation(**arguments_of(Augmentation))
     return Dataset(
-        preprocessing=Preprocessing(**arguments_of(Preprocessing)),
-        augmentation=Augmentation(**arguments_of(Augmentation)),
+        preprocessing=preprocessing,
+        augmentation=replace(augmentation, crop=preprocessing.tile or augmentation.crop),
         splitting=Splitting(**arguments_of(Splitting)),
         reader=instantiate("dataset", settings_of(reader), Reader),
         directories=directories,

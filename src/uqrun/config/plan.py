@@ -68,12 +68,12 @@ def make_plan(config: Node, launch: str, inherited: Collection[str] = ()) -> Pla
     training = instantiate("trainer", settings.trainer, TrainerSettings)
     parts = build_prediction_parts(config)
 
-    task = dataset.task()
+    given = [GivenWeights(source) for source in settings.weight_sources]
+    task = dataset.task(like=given[0].task if given else None)
     if parts.loss.needs_masks and not task.segmentation:
         raise Refusal(
             "This loss is for segmentation, and the data set has no masks. Set loss=cross_entropy."
         )
-    given = [GivenWeights(source) for source in settings.weight_sources]
     restored = _restored(config, task, given, inherited)
     if not restored:
         check_count(settings, parts.method)
@@ -121,7 +121,7 @@ def _restored(
         return all(config[name] == theirs[name] for name in names)
 
     is_edited = given[0].warn_if_code_changed(config)
-    has_same_size = list(task.size) == given[0].run["task"]["size"]
+    has_same_size = given[0].task is not None and _sizes(task) == _sizes(given[0].task)
     still_holds = {
         "method": unchanged("method", "num_estimators"),
         "calibration": unchanged("calibration", "model", "loss")
@@ -135,3 +135,7 @@ def _restored(
             break
         groups.append(group)
     return Restored(given[0], given[0].run, groups) if groups else None
+
+
+def _sizes(task: Task) -> tuple[object, ...]:
+    return task.size, task.tiled, task.score_at

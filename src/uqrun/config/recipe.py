@@ -76,6 +76,7 @@ def recipe_of(parts: Ingredients) -> Node:
         "hook": parts.hook and {"kind": type(parts.hook).__qualname__, **_plain(vars(parts.hook))},
         "dataset": {
             "size": task.size,
+            "tiled": task.tiled,
             "mean": _plain(task.mean),
             "std": _plain(task.std),
             **_plain(parts.augmentation.effective_settings()),

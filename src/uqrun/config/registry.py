@@ -8,8 +8,11 @@ from typing import Any
 # By group, since a stored run may name a part only where that kind of part is expected.
 PARTS = {
     "dataset": {
+        "uqrun/benchmark": "uqrun.data.readers.benchmark.Benchmark",
         "uqrun/camvid": "uqrun.data.readers.camvid.CamVid",
         "uqrun/cifar10": "uqrun.data.readers.cifar10.Cifar10",
+        "uqrun/cifar100": "uqrun.data.readers.cifar100.Cifar100",
+        "uqrun/coco": "uqrun.data.readers.coco.Coco",
         "uqrun/idx": "uqrun.data.readers.idx.Idx",
         "uqrun/image_folder": "uqrun.data.readers.image_folder.ImageFolder",
         "uqrun/manifest": "uqrun.data.readers.manifest.Manifest",

@@ -17,7 +17,7 @@ LOW_32_BITS = 0xFFFFFFFF
 
 
 class ImageNoise:
-    """For one batch of uint8 images. Each purpose has a stream of its own, which never repeats."""
+    """For one batch of images. Each purpose has a stream of its own, which never repeats."""
 
     def __init__(self, images: Tensor, seed: object) -> None:
         self._images = images
@@ -35,6 +35,8 @@ class ImageNoise:
     @cached_property
     def _image_hashes(self) -> Tensor:
         pixels = self._images.reshape(len(self._images), -1)
+        if pixels.is_floating_point():
+            pixels = pixels.contiguous().view(torch.uint8)
         weighted = pixels * _pixel_weights(pixels.shape[1], pixels.device)
         return _hash32(weighted.sum(dim=1))
 

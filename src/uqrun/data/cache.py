@@ -25,7 +25,15 @@ class CachedSplit:
         self._source = source
         self._task = task
         files = [(str(file.absolute()), *_stamp(file)) for file in source.files]
-        form = (task.size, task.channels, task.segmentation)
+        form = (
+            task.size,
+            task.channels,
+            task.segmentation,
+            task.keeps_masks_size,
+            task.tiled,
+            task.value_range,
+            task.reads_as_0_1,
+        )
         self.folder = cache_dir / digest(VERSION, name, files, source.settings, form)
         self._entry = self._open()
 

@@ -1,16 +1,23 @@
-"""One decoded split on disk: uint8 images and int16 labels at the working size, and an index."""
+"""One decoded split on disk: its images, its int16 labels, and an index.
+
+Images have the working size unless they are tiled. Masks have it unless they keep their own.
+"""
 
 import math
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
 from uqrun.core.task import UNCLASSED, Task
+from uqrun.data.images import resized_map
+from uqrun.data.pictures import checksum
 from uqrun.data.prefetch import prefetched
-from uqrun.data.sources import Chunk, checksum
+from uqrun.data.sources import Chunk
 from uqrun.storage.files import flush_to_disk, write_arrays
 
 IMAGES = "images"
@@ -21,8 +28,14 @@ FILES = (IMAGES, LABELS, INDEX, ABOUT)
 BYTES_PER_CHECKSUM = 2**23
 
 
+def image_type(task: Task) -> type:
+    return np.uint8 if task.value_range is None else np.float32
+
+
 def bytes_per_image(task: Task) -> int:
-    return task.channels * math.prod(task.size) + 2 * math.prod(task.shape)
+    """At the working size."""
+    values = task.channels * math.prod(task.size)
+    return values * np.dtype(image_type(task)).itemsize + 2 * math.prod(task.shape)
 
 
 @dataclass(frozen=True)
@@ -49,9 +62,13 @@ class CacheEntry:
             self.identities = index["identities"]
             self.decoded_hashes = index["decoded_hashes"]
             self.label_counts = LabelCounts(*index["label_counts"])
+            self.label_sizes = (
+                index["label_sizes"].reshape(-1, 2).astype(int)
+            )  # 1x1 in classification
             self.palette = index["palette"]
             self.unreadable = index["unreadable"].tolist()
             self.problems = index["problems"].tolist()
+        self._first_labels = np.cumsum([0, *self.label_sizes.prod(axis=1)])
         self.groups = np.array([groups.get(name, "") for name in self.names.tolist()], dtype=str)
 
     def __len__(self) -> int:
@@ -62,10 +79,32 @@ class CacheEntry:
         return _checksums(self.folder) == self._checksums
 
     def images(self, indices: np.ndarray) -> np.ndarray:
-        return self._read(IMAGES, np.uint8, (self.task.channels, *self.task.size), indices)
+        """At the working size. Tiled ones have none."""
+        shape = (self.task.channels, *self.task.size)
+        return self._read(IMAGES, image_type(self.task), shape, indices)
 
     def labels(self, indices: np.ndarray) -> np.ndarray:
-        return self._read(LABELS, np.int16, self.task.shape, indices)
+        """At the working size."""
+        if self._has_working_size:
+            return self._read(LABELS, np.int16, self.task.shape, indices)
+        return np.array([resized_map(self.own_labels(index), self.task.size) for index in indices])
+
+    def own_image(self, index: int) -> np.ndarray:
+        """A tiled image, of which only the parts that are used get read."""
+        dtype = np.dtype(image_type(self.task))
+        channels = self.task.channels
+        offset = int(self._first_labels[index]) * channels * dtype.itemsize
+        shape = (channels, *self.label_sizes[index].tolist())
+        return np.memmap(self.folder / IMAGES, dtype, "r", offset, shape)
+
+    def own_labels(self, index: int) -> np.ndarray:
+        offset = int(self._first_labels[index]) * np.dtype(np.int16).itemsize
+        shape = tuple(self.label_sizes[index].tolist())
+        return np.memmap(self.folder / LABELS, np.int16, "r", offset, shape)
+
+    @cached_property
+    def _has_working_size(self) -> bool:
+        return not self.task.segmentation or bool((self.label_sizes == self.task.size).all())
 
     def _read(
         self, name: str, dtype: type, shape: tuple[int, ...], indices: np.ndarray
@@ -77,7 +116,15 @@ class CacheEntry:
 
 def write_entry(folder: Path, task: Task, chunks: Iterable[Chunk]) -> None:
     index: dict[str, list] = {
-        key: [] for key in ("names", "identities", "decoded_hashes", "unreadable", "problems")
+        key: []
+        for key in (
+            "names",
+            "identities",
+            "decoded_hashes",
+            "label_sizes",
+            "unreadable",
+            "problems",
+        )
     }
     palette: set[tuple[int, ...]] = set()
     label_counts = [np.zeros((3, 0), np.int64)]
@@ -86,21 +133,29 @@ def write_entry(folder: Path, task: Task, chunks: Iterable[Chunk]) -> None:
             index["problems"] += chunk.problems
             index["unreadable"] += chunk.unreadable
             palette |= chunk.palette
-            if not chunk.names:
-                continue
-            images = np.array(chunk.images)
-            labels = np.array(chunk.labels, np.int16).reshape(len(images), -1)
-            image_file.write(images.tobytes())
-            label_file.write(labels.tobytes())
-            label_counts.append(_count_labels(labels, task, first_image=len(index["names"])))
             index["names"] += chunk.names
             index["identities"] += chunk.identities
-            index["decoded_hashes"] += map(checksum, images, labels)
+            for images, masks in _in_stacks(chunk):
+                done = len(index["decoded_hashes"])
+                labels = masks.reshape(len(images), -1)
+                image_file.write(images.data)
+                label_file.write(labels.data)
+                label_counts.append(_count_labels(labels, task, first_image=done))
+                index["label_sizes"] += [masks.shape[1:] or (1, 1)] * len(images)
+                index["decoded_hashes"] += map(checksum, images, labels)
         flush_to_disk(image_file)
         flush_to_disk(label_file)
     index["palette"] = sorted(palette)
     index["checksums"] = _checksums(folder)
     write_arrays(folder / INDEX, {**index, "label_counts": np.concatenate(label_counts, axis=1)})
+
+
+def _in_stacks(chunk: Chunk) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Consecutive images with their labels, as many at once as have one size."""
+    pairs = zip(chunk.images, chunk.labels)
+    for _, alike in groupby(pairs, key=lambda pair: pair[1].shape):
+        images, labels = zip(*alike)
+        yield np.ascontiguousarray(images), np.ascontiguousarray(labels, np.int16)
 
 
 def _checksums(folder: Path) -> list[int]:

@@ -2,13 +2,15 @@
 
 import logging
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
 from pydantic import PositiveFloat
 
 from uqrun.core.task import MAX_CLASSES, MAX_PIXELS, Task
-from uqrun.data import cache
+from uqrun.data import cache, windows
 from uqrun.data.augment import Augmentation, Size
 from uqrun.data.cache_entry import bytes_per_image
 from uqrun.data.directories import Directories
@@ -19,6 +21,7 @@ from uqrun.data.readers.named_test import NamedTest, speaking_of
 from uqrun.data.screening import Screening
 from uqrun.data.sources import Files
 from uqrun.data.splits import Splits, Splitting, require_groups_apart
+from uqrun.data.survey import fitted_to
 from uqrun.data.unsplit import Given, with_usual_names
 from uqrun.errors import Refusal, listed
 from uqrun.storage import disk
@@ -32,6 +35,9 @@ class Preprocessing:
     size: Size | None  # None leaves it to the reader
     mean: tuple[float, ...]
     std: tuple[PositiveFloat, ...]
+    range: tuple[float, float] | None  # None takes that of the training images
+    score_at: Literal["size", "labels"]
+    tile: Size | None
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,11 @@ class Data(Splits):
     splitting: Splitting
     missing: dict[str, str]  # the test sets that could not be had, and why
     skipped: list[str]  # the files that `skip_bad` left out, and why
+
+    @cached_property
+    def training_windows(self) -> ImageSet:
+        """What an epoch goes through. Without tiles, it is `train`."""
+        return windows.for_training(self.train)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,21 +63,33 @@ class Dataset:
     directories: Directories
     named_tests: dict[str, NamedTest]
 
-    def task(self) -> Task:
-        """It downloads nothing."""
+    def task(self, like: Task | None = None) -> Task:
+        """It downloads nothing. `like` is that of given weights, whose scaling it takes."""
         description = self.reader.describe()
+        settings = self.preprocessing
         task = Task(
             segmentation=description.segmentation,
             classes=tuple(description.classes),
-            size=self.preprocessing.size or self.reader.default_size(),
-            mean=self.preprocessing.mean,
-            std=self.preprocessing.std,
+            size=settings.tile or settings.size or self.reader.default_size(),
+            mean=settings.mean,
+            std=settings.std,
             flip=self.augmentation.flip,
             colors=tuple(description.colors),
             note=description.note,
+            score_at="labels" if settings.tile else settings.score_at,
+            tiled=settings.tile is not None,
+            value_range=settings.range,
         )
         _check_task(task, self.augmentation.crop)
-        return task
+        if like is None:
+            return fitted_to(self.reader.sample_files(), task)
+        return replace(
+            task,
+            mean=like.mean,
+            std=like.std,
+            value_range=settings.range or like.value_range,
+            reads_as_0_1=like.reads_as_0_1,
+        )
 
     def load(self, task: Task, given: Given | None = None) -> Data:
         """Download, decode and split. `given` stands for any weights that replace the training."""
@@ -135,11 +158,12 @@ class Dataset:
         self, name: str, files: Files, task: Task, used: dict[int, str], screening: Screening
     ) -> ImageSet:
         """It may share images with other test sets, but not with what was `used`."""
-        whole = self._decode(Listing({name: files}), task)[name]
+        test = self.named_tests[name]
+        whole = self._decode(Listing({name: files}), replace(task, score_at=test.score_at))[name]
         screening.check_files(name, whole, skip_bad=files.skip_bad)
         images = screening.without_repeats(whole, used, skip_bad=files.skip_bad)
         if task.segmentation:
-            screening.problems += self.named_tests[name].reader(task).find_problems({name: whole})
+            screening.problems += test.reader(task).find_problems({name: whole})
         screening.require_no_problems()
         if not len(images):
             raise Refusal(f"dataset.root: every image of {name} was trained or fitted on.")
@@ -186,11 +210,15 @@ def _require_room(*needs: disk.Need) -> None:
 def _check_task(task: Task, crop: Size | None) -> None:
     height, width = task.size
     size = f"dataset.size=[{height},{width}]"
-    if len(task.mean) not in (1, 3) or len(task.std) != len(task.mean):
+    if not task.mean or len(task.std) != len(task.mean):
         raise Refusal(
-            "dataset.mean and dataset.std need one value each for grey images, "
-            "or three each for RGB."
+            "dataset.mean and dataset.std need one value each for grey images, three each for RGB, "
+            "or one for each band."
         )
+    if task.tiled and not task.segmentation:
+        raise Refusal("dataset.tile is for segmentation. Set dataset.size.")
+    if task.value_range and task.value_range[0] >= task.value_range[1]:
+        raise Refusal("dataset.range must be [LOW,HIGH], with LOW below HIGH.")
     if height * width > MAX_PIXELS:
         raise Refusal(f"{size} is past the limit of {MAX_PIXELS:,} pixels.")
     if crop and any(cropped > whole for cropped, whole in zip(crop, task.size)):

@@ -74,10 +74,27 @@ class ImageSet:
         """Each image's weight, such that the labelled images of any group add up to 1."""
         if self.group_numbers is None:
             return np.ones(len(self))
-        counts = self.entry.label_counts
-        is_labelled = np.isin(self.indices, counts.image[is_known(counts.label)])
-        labelled = np.bincount(self.group_numbers, weights=is_labelled)
+        labelled = np.bincount(self.group_numbers, weights=self.known_counts > 0)
         return 1 / labelled.clip(min=1)[self.group_numbers]
+
+    @cached_property
+    def known_counts(self) -> np.ndarray:
+        """How many known labels each image has."""
+        counts = self.entry.label_counts
+        known = counts.count * is_known(counts.label)
+        return np.bincount(counts.image, known, minlength=len(self.entry))[self.indices]
+
+    @cached_property
+    def label_sizes(self) -> list[tuple[int, int]]:
+        return [(height, width) for height, width in self.entry.label_sizes[self.indices].tolist()]
+
+    @property
+    def needs_enlarging(self) -> bool:
+        """A rotation turns the masks too, and does that at the working size."""
+        is_rotated = self.shift and self.shift.role.is_rotated
+        if is_rotated or self.task.tiled or not self.task.keeps_masks_size:
+            return False
+        return any(size != self.task.size for size in self.label_sizes)
 
     @property
     def decoded_hashes(self) -> np.ndarray:
@@ -116,7 +133,7 @@ class ImageSet:
         return [positions[start : start + batch_size] for start in positions[::batch_size]]
 
     def batches(self, order: Sequence[np.ndarray], device: torch.device) -> Iterator[Pair]:
-        """uint8 images and int64 labels, for each array of positions in `order`."""
+        """Images and int64 labels, for each array of positions in `order`."""
         if not order:
             return
         pairs = self._select(order, device) if self._fits(device) else self._stream(order, device)

@@ -6,27 +6,52 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from uqrun.core.task import MAX_PIXELS
+from uqrun.core.pieces import nearest_centres
 
-# What Pillow raises for a bad file.
-UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+# What Pillow and tifffile raise for a bad file.
+UNREADABLE = (OSError, ValueError, SyntaxError)
+
+Image.MAX_IMAGE_PIXELS = None  # uqrun has limits of its own
 
 
-def open_upright(path: Path) -> Image.Image:
+def require_within(height: int, width: int, most_pixels: int) -> None:
+    if height * width > most_pixels:
+        raise ValueError(
+            f"its {width}x{height} pixels are past the limit of {most_pixels:,}, "
+            "which is higher under dataset.tile"
+        )
+
+
+def open_upright(path: Path, most_pixels: int) -> Image.Image:
     # Given a path, Pillow maps an uncompressed TIFF, and scrambles one that is turned.
     with path.open("rb") as file, Image.open(file) as image:
-        if image.width * image.height > MAX_PIXELS:
-            size = f"{image.width}x{image.height}"
-            raise ValueError(f"its {size} pixels are past the limit of {MAX_PIXELS:,}")
+        require_within(image.height, image.width, most_pixels)
         is_phone_photo = image.format == "MPO"  # a JPEG that may carry a depth map as well
         if getattr(image, "n_frames", 1) > 1 and not is_phone_photo:
             raise ValueError("it has several frames; save each as a file of its own")
         return ImageOps.exif_transpose(image)
 
 
-def read_image(path: Path, channels: int) -> Image.Image:
-    """Upright, 8 bits deep, grey or RGB, without alpha."""
-    image = open_upright(path)
+def read_image(path: Path, channels: int, most_pixels: int) -> Image.Image:
+    """An ordinary picture as a viewer shows it, grey or RGB."""
+    image = open_upright(path, most_pixels)
+    if image.has_transparency_data:
+        image = _on_a_ground(image.convert("RGBA"))
+    return with_channels(image, channels)
+
+
+def _on_a_ground(image: Image.Image) -> Image.Image:
+    """A white one, unless the drawing is all white itself."""
+    on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+    darkest, _ = on_white.convert("L").getextrema()
+    if darkest != 255:
+        return on_white
+    return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image)
+
+
+def read_image_as_0_1_did(path: Path, channels: int, most_pixels: int) -> Image.Image:
+    """Weights that were trained by that release need their images as they were then."""
+    image = open_upright(path, most_pixels)
     if image.mode.startswith("I;16"):
         high_bytes = np.asarray(image) >> 8
         image = Image.fromarray(high_bytes.astype(np.uint8))
@@ -50,10 +75,14 @@ def resized(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
 def resized_map(values: np.ndarray, size: Sequence[int]) -> np.ndarray:
     """The last two axes at another size, by the nearest pixel centre."""
     height, width = size
-    rows = _nearest_centres(values.shape[-2], height)
-    columns = _nearest_centres(values.shape[-1], width)
+    if values.shape[-2:] == (height, width):
+        return values
+    rows = nearest_centres(values.shape[-2], height)
+    columns = nearest_centres(values.shape[-1], width)
     return values.take(columns, axis=-1).take(rows, axis=-2)
 
 
-def _nearest_centres(old_length: int, new_length: int) -> np.ndarray:
-    return (2 * np.arange(new_length) + 1) * old_length // (2 * new_length)
+def displayable(images: np.ndarray) -> np.ndarray:
+    """[..., channels, H, W] as uint8, with its first three bands or else its first."""
+    shown = 3 if images.shape[-3] >= 3 else 1
+    return images[..., :shown, :, :].clip(0, 255).astype(np.uint8)

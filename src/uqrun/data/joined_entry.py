@@ -17,6 +17,9 @@ class JoinedEntry(CacheEntry):
         self.task = sets[0].task
         self.names = np.concatenate([images.names for images in sets])
         self.groups = np.concatenate([images.groups for images in sets])
+        self.label_sizes = np.concatenate(
+            [images.entry.label_sizes[images.indices] for images in sets]
+        )
         self.identities = np.concatenate([images.identities for images in sets])
         self.decoded_hashes = np.concatenate([images.decoded_hashes for images in sets])
         counts = [_label_counts(images, start) for images, start in zip(sets, self._starts)]
@@ -27,6 +30,19 @@ class JoinedEntry(CacheEntry):
 
     def labels(self, indices: np.ndarray) -> np.ndarray:
         return self._gather(indices, lambda entry, own: entry.labels(own))
+
+    def own_image(self, index: int) -> np.ndarray:
+        entry, own = self._locate(index)
+        return entry.own_image(own)
+
+    def own_labels(self, index: int) -> np.ndarray:
+        entry, own = self._locate(index)
+        return entry.own_labels(own)
+
+    def _locate(self, index: int) -> tuple[CacheEntry, int]:
+        owner = int(np.searchsorted(self._starts, index, side="right")) - 1
+        images = self._sets[owner]
+        return images.entry, images.indices[index - self._starts[owner]]
 
     def _gather(
         self, indices: np.ndarray, read: Callable[[CacheEntry, np.ndarray], np.ndarray]

@@ -27,6 +27,20 @@ class Mask:
 
 
 @dataclass(frozen=True)
+class DrawnMask:
+    """One that a file of annotations describes, among others."""
+
+    file: Path
+
+    def draw(self) -> np.ndarray:
+        """Its labels."""
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        return str(self.file)
+
+
+@dataclass(frozen=True)
 class MaskIds:
     """Each mask id with its label. With `colors`, an id is the position of a colour in that list.
 
@@ -50,13 +64,13 @@ class MaskIds:
         return table
 
 
-def read_mask(path: Path, mask_ids: MaskIds) -> Mask:
+def read_mask(path: Path, mask_ids: MaskIds, most_pixels: int) -> Mask:
     """At its own size."""
     palette = set()
     if path.suffix.lower() == ".txt":
         ids = _ids_of_text(path)
     else:
-        picture = _open_mask(path, mask_ids)
+        picture = _open_mask(path, mask_ids, most_pixels)
         palette = _used_palette(picture)
         if mask_ids.colors:
             ids = _ids_of_colors(picture, mask_ids.colors)
@@ -72,13 +86,13 @@ def read_mask(path: Path, mask_ids: MaskIds) -> Mask:
     return Mask(labels, palette)
 
 
-def _open_mask(path: Path, mask_ids: MaskIds) -> Image.Image:
+def _open_mask(path: Path, mask_ids: MaskIds, most_pixels: int) -> Image.Image:
     with Image.open(path) as header:
         is_jpeg = header.format == "JPEG"
         loses_low_bytes = len(header.getbands()) > 1 and ";16" in str(header.tile)
     if loses_low_bytes:
         raise WrongLabels("it has several channels of 16 bits; save it with one")
-    picture = open_upright(path)
+    picture = open_upright(path, most_pixels)
     return _black_and_white(picture, mask_ids) if is_jpeg else picture
 
 

@@ -8,9 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from uqrun.core.pieces import Piece, in_pieces, padded, tiles
 from uqrun.core.task import Task
-from uqrun.data.images import UNREADABLE, read_image, resized
+from uqrun.data.images import UNREADABLE
 from uqrun.data.listing import find_files, name_of
+from uqrun.data.pictures import Picture, read_picture
 from uqrun.data.prefetch import prefetched
 from uqrun.errors import Refusal
 
@@ -45,6 +47,12 @@ class FileBatch:
     images: Tensor
 
 
+@dataclass(frozen=True)
+class TileBatch:
+    piece: Piece
+    images: Tensor
+
+
 @dataclass
 class NewImages:
     paths: list[Path]
@@ -59,15 +67,32 @@ class NewImages:
                 pixels = np.array([file.pixels for file in files])
                 yield FileBatch(files, torch.from_numpy(pixels).to(device))
 
+    def tile_batches(self, path: Path, size: int, device: torch.device) -> Iterator[TileBatch]:
+        """Of one file. There are none if it cannot be read."""
+        picture = self._picture(path)
+        if picture is None:
+            return
+        tile = self.task.size
+
+        def load(piece: Piece) -> TileBatch:
+            pixels = [padded(picture.window(window, tile), tile) for window in piece.windows]
+            return TileBatch(piece, torch.from_numpy(np.array(pixels)))
+
+        pieces = in_pieces(picture.size, tiles(picture.size, tile), at_once=size)
+        for batch in prefetched(load, pieces, threads=2):
+            yield TileBatch(batch.piece, batch.images.to(device))
+
     def _read(self, paths: list[Path]) -> list[ImageFile]:
-        files = []
-        for path in paths:
-            try:
-                image = read_image(path, self.task.channels)
-            except UNREADABLE as error:
-                self.problems.append(f"{path}: {error}")
-                continue
-            files.append(
-                ImageFile(path, (image.height, image.width), resized(image, self.task.size))
-            )
-        return files
+        pictures = ((path, self._picture(path)) for path in paths)
+        return [
+            ImageFile(path, picture.size, picture.resized(self.task.size))
+            for path, picture in pictures
+            if picture
+        ]
+
+    def _picture(self, path: Path) -> Picture | None:
+        try:
+            return read_picture(path, self.task)
+        except UNREADABLE as error:
+            self.problems.append(f"{path}: {error}")
+            return None

@@ -62,13 +62,17 @@ def _pixelate(images: Tensor, severity: int, _noise: ImageNoise) -> Tensor:
 
 def _jpeg(images: Tensor, severity: int, _noise: ImageNoise) -> Tensor:
     def recoded(pixels: np.ndarray) -> np.ndarray:
+        if pixels.shape[2] not in (1, 3):
+            return np.dstack([recoded(band) for band in np.dsplit(pixels, pixels.shape[2])])
         is_grey = pixels.shape[2] == 1
         picture = Image.fromarray(pixels[..., 0] if is_grey else pixels)
         file = io.BytesIO()
         picture.save(file, "JPEG", quality=JPEG_QUALITIES[severity])
         return np.atleast_3d(np.asarray(Image.open(file)))
 
-    originals = images.byte().movedim(1, -1).cpu().numpy()  # the codec runs on the CPU
+    originals = (
+        images.clamp(0, 255).byte().movedim(1, -1).cpu().numpy()
+    )  # the codec runs on the CPU
     copies = np.array([recoded(pixels) for pixels in originals])
     return torch.from_numpy(copies).movedim(-1, 1).to(images)
 
@@ -99,13 +103,14 @@ class Shift:
         return Role("shifted", self.name, self.severity)
 
     def __call__(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """uint8 images and their labels, after the shift."""
+        """The images, in the type that they had, and their labels, after the shift."""
+        is_8_bit = images.dtype == torch.uint8
         if self.role.is_rotated:
             images, labels = _rotate(images, labels, degrees=self.role.strength)
         else:
             noise = ImageNoise(images, seed=None)  # the same for every run
             images = CORRUPTIONS[self.name](images.float(), self.severity, noise)
-        return images.round().clamp(0, 255).byte(), labels
+        return images.round().clamp(0, 255).byte() if is_8_bit else images, labels
 
 
 def _rotate(images: Tensor, labels: Tensor, degrees: float) -> tuple[Tensor, Tensor]:

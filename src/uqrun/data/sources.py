@@ -1,6 +1,5 @@
 """The two forms in which a reader gives a split, files and arrays, and how each is decoded."""
 
-import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,9 +11,11 @@ from PIL import Image
 from tqdm import tqdm
 
 from uqrun.core.task import Task
-from uqrun.data.images import UNREADABLE, read_image, resized, resized_map, with_channels
-from uqrun.data.masks import MaskIds, WrongLabels, read_mask
+from uqrun.data.images import UNREADABLE, resized, resized_map, with_channels
+from uqrun.data.masks import DrawnMask, Mask, MaskIds, WrongLabels, read_mask
+from uqrun.data.pictures import Picture, checksum, read_picture
 from uqrun.data.prefetch import prefetched
+from uqrun.errors import Refusal
 
 PIXELS_PER_THREAD = 2**18
 MOST_FILES_PER_THREAD = 64
@@ -26,13 +27,13 @@ class Item:
 
     name: str
     image: Path
-    label: int | Path
+    label: int | Path | DrawnMask
     group: str = ""  # its patient, site or clip
 
 
 @dataclass
 class Chunk:
-    """Some images at the working size, with the problems of any files that had to be left out."""
+    """Some images as the cache stores them, and the faults of any files that were left out."""
 
     names: list[str] = field(default_factory=list)
     images: list[np.ndarray] = field(default_factory=list)  # each [channels, H, W]
@@ -41,13 +42,6 @@ class Chunk:
     palette: set[tuple[int, ...]] = field(default_factory=set)  # as in `Mask`
     unreadable: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # those of files that are whole
-
-
-def checksum(*arrays: np.ndarray) -> int:
-    hashed = hashlib.sha256()
-    for array in arrays:
-        hashed.update(array.tobytes())
-    return int.from_bytes(hashed.digest()[:7], "big")  # so that it fits an int64
 
 
 @dataclass(frozen=True)
@@ -75,13 +69,14 @@ class Files:
     def files(self) -> list[Path]:
         images = [item.image for item in self.items]
         masks = [item.label for item in self.items if isinstance(item.label, Path)]
-        return images + masks
+        drawn = {item.label.file for item in self.items if isinstance(item.label, DrawnMask)}
+        return images + masks + sorted(drawn)
 
     @property
     def settings(self) -> object:
         """All but the files' contents that the decoded split depends on."""
         ids = self.mask_ids
-        labels = [(item.name, item.label) for item in self.items]
+        labels = [(item.name, repr(item.label)) for item in self.items]
         return [labels, sorted(ids.labels.items()), ids.colors, ids.trusted]
 
     def decode(self, task: Task) -> Iterator[Chunk]:
@@ -99,34 +94,48 @@ class Files:
         chunk = Chunk()
         for item in items:
             try:
-                image = read_image(item.image, task.channels)
+                picture = read_picture(item.image, task)
             except UNREADABLE as error:
                 chunk.unreadable.append(f"{item.image}: {error}")
                 continue
             try:
-                labels = self._labels(item, image, task, chunk)
+                mask = self._mask(item, picture, task)
             except UNREADABLE as error:
                 faults = chunk.problems if isinstance(error, WrongLabels) else chunk.unreadable
                 faults.append(f"{item.label}: {error}")
                 continue
             chunk.names.append(item.name)
-            chunk.images.append(resized(image, task.size))
-            chunk.labels.append(labels)
-            chunk.identities.append(checksum(np.asarray(image)))
+            chunk.images.append(picture.resized(_stored_size(mask.labels, task)))
+            chunk.labels.append(_stored_labels(mask.labels, task))
+            chunk.identities.append(picture.identity())
+            chunk.palette |= mask.palette
         return chunk
 
-    def _labels(self, item: Item, image: Image.Image, task: Task, chunk: Chunk) -> np.ndarray:
-        if not isinstance(item.label, Path):
-            return np.array(item.label)
-        mask = read_mask(item.label, self.mask_ids)
-        chunk.palette |= mask.palette
-        height, width = mask.labels.shape
-        if (width, height) != image.size and not self.mask_ids.trusted:
+    def _mask(self, item: Item, picture: Picture, task: Task) -> Mask:
+        """In classification, it is just the label."""
+        if isinstance(item.label, int):
+            return Mask(np.array(item.label), palette=set())
+        if isinstance(item.label, DrawnMask):
+            mask = Mask(item.label.draw(), palette=set())
+        else:
+            mask = read_mask(item.label, self.mask_ids, task.most_pixels)
+        if mask.labels.shape != picture.size and not self.mask_ids.trusted:
+            mask_size, image_size = (f"{w}x{h}" for h, w in (mask.labels.shape, picture.size))
             raise WrongLabels(
-                f"its size is {width}x{height}, but its image is {image.width}x{image.height} "
+                f"its size is {mask_size}, but its image is {image_size} "
                 "(upright, after any EXIF rotation)"
             )
-        return resized_map(mask.labels, task.size)
+        return mask
+
+
+def _stored_size(labels: np.ndarray, task: Task) -> tuple[int, int]:
+    """Of an image with these labels."""
+    return (labels.shape[-2], labels.shape[-1]) if task.tiled else task.size
+
+
+def _stored_labels(labels: np.ndarray, task: Task) -> np.ndarray:
+    is_as_it_is = task.keeps_masks_size or not task.segmentation
+    return labels if is_as_it_is else resized_map(labels, task.size)
 
 
 @dataclass(frozen=True)
@@ -151,22 +160,26 @@ class Arrays:
     count = 0  # it is not known before they are read
 
     def decode(self, task: Task) -> Iterator[Chunk]:
+        if task.value_range or task.channels not in (1, 3):
+            raise Refusal(
+                "This data set is grey or RGB, in 8 bits: dataset.mean needs one value or three, "
+                "and dataset.range none."
+            )
         for arrays in self.read():
-            labels = resized_map(arrays.labels, task.size) if task.segmentation else arrays.labels
             yield Chunk(
                 names=arrays.names,
-                images=_at_working_size(arrays.images, task),
-                labels=list(labels),
+                images=_at_size(arrays.images, task.channels, _stored_size(arrays.labels, task)),
+                labels=list(_stored_labels(arrays.labels, task)),
                 identities=[checksum(image) for image in arrays.images],
             )
 
 
-def _at_working_size(images: np.ndarray, task: Task) -> list[np.ndarray]:
+def _at_size(images: np.ndarray, channels: int, size: tuple[int, int]) -> list[np.ndarray]:
     channels_first = images[:, None] if images.ndim == 3 else images.transpose(0, 3, 1, 2)
-    if channels_first.shape[1:] == (task.channels, *task.size):
+    if channels_first.shape[1:] == (channels, *size):
         return list(channels_first)
-    pictures = (with_channels(Image.fromarray(image), task.channels) for image in images)
-    return [resized(picture, task.size) for picture in pictures]
+    pictures = (with_channels(Image.fromarray(image), channels) for image in images)
+    return [resized(picture, size) for picture in pictures]
 
 
 Source = Files | Arrays

@@ -3,9 +3,13 @@
 import math
 
 import numpy as np
+from torch import Tensor
 
+from uqrun.core.pieces import Canvas, Piece, Size
 from uqrun.core.prediction import Prediction
-from uqrun.evaluation.loop import Batch, Sink
+from uqrun.data.images import displayable
+from uqrun.evaluation.batches import Batch
+from uqrun.evaluation.loop import Sink
 from uqrun.metrics.base import SetInfo
 from uqrun.runtime.device import Runtime
 
@@ -15,19 +19,21 @@ Arrays = dict[str, np.ndarray]  # each has a first axis over images
 class Examples(Sink):
     """Evenly spaced images, alike for all methods, and a classifier's most and least certain."""
 
-    def __init__(self, info: SetInfo, runtime: Runtime) -> None:
+    def __init__(self, info: SetInfo, runtime: Runtime, size: Size) -> None:
+        """All are shown in the shape of `size`."""
         segmentation = info.task.segmentation
         fixed_count = 3 if segmentation else 6
         longest_side = 512 if segmentation else 128
         self._extreme_count = 0 if segmentation else 8
         self._fixed = np.linspace(0, info.images - 1, fixed_count).astype(int)
-        self._stride = math.ceil(max(info.task.size) / longest_side)
+        self._stride = math.ceil(max(size) / longest_side)
+        self._shown = (math.ceil(size[0] / self._stride), math.ceil(size[1] / self._stride))
         self._scores = [score.name for score in info.scores if score.reports_mean]
         self._runtime = runtime
         self._kept: list[Arrays] = []
 
     def update(self, batch: Batch, prediction: Prediction) -> None:
-        positions = batch.start + np.arange(len(batch.images))
+        positions = np.arange(batch.positions.start, batch.positions.stop)
         entropy = prediction.entropy.cpu().numpy() if self._extreme_count else None
         chosen = self._choose(positions, entropy)
         if not len(chosen):
@@ -39,12 +45,25 @@ class Examples(Sink):
             "confidence": prediction.confidence,
             **{name: prediction.scores[name] for name in self._scores},
         }
-        arrays = {"positions": positions[chosen]}
-        for name, tensor in tensors.items():
-            if tensor.ndim > 1:
-                tensor = tensor[..., :: self._stride, :: self._stride]
-            arrays[name] = tensor[chosen].cpu().numpy()
-        self._kept = [self._merge([*self._kept, arrays])]
+        if batch.piece:
+            arrays = self._put_together(batch.piece, tensors)
+        else:
+            arrays = {
+                name: self._reduced(tensor)[chosen].cpu().numpy()
+                for name, tensor in tensors.items()
+            }
+        if batch.ends_an_image:
+            arrays |= {"images": displayable(arrays["images"]), "positions": positions[chosen]}
+            self._kept = [self._merge([*self._kept, arrays])]
+
+    def _reduced(self, tensor: Tensor) -> Tensor:
+        return tensor[..., :: self._stride, :: self._stride] if tensor.ndim > 1 else tensor
+
+    def _put_together(self, piece: Piece, tensors: dict[str, Tensor]) -> Arrays:
+        if piece.is_first:
+            self._canvas = Canvas(piece.size, self._shown)
+        self._canvas.add(piece, {name: tensor.cpu().numpy() for name, tensor in tensors.items()})
+        return {name: values[None] for name, values in self._canvas.maps.items()}
 
     def finish(self) -> None:
         self.arrays = self._merge(self._runtime.gather_lists(self._kept))

@@ -12,7 +12,9 @@ from uqrun.core.noise import ImageNoise
 from uqrun.core.prediction import Prediction
 from uqrun.core.task import is_known
 from uqrun.data.image_set import ImageSet
-from uqrun.evaluation.loop import Batch, Evaluator, Sink
+from uqrun.evaluation.batches import Batch
+from uqrun.evaluation.loop import Evaluator, Sink
+from uqrun.metrics.base import label_weights
 
 log = logging.getLogger(__name__)
 
@@ -62,8 +64,8 @@ class ConformalFit(Sink):
 
     def update(self, batch: Batch, prediction: Prediction) -> None:
         noise = ImageNoise(batch.images, self._seed)
-        shares = self._shares[batch.positions]
-        observed = self._conformal.observe(prediction.log_probs, batch.labels, noise, shares)
+        weights = batch.of_each(self._shares) * label_weights(batch.labels, batch.known_in_image)
+        observed = self._conformal.observe(prediction.log_probs, batch.labels, noise, weights)
         self._observed = merge([self._observed, observed])
 
     def finish(self) -> None:

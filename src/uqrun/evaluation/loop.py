@@ -13,11 +13,12 @@ from torch import Tensor
 
 from uqrun.core.prediction import Prediction
 from uqrun.data.image_set import ImageSet
+from uqrun.evaluation.batches import Batch, Enlarge, at_labels_size, tiled_images, whole_images
 from uqrun.runtime.device import Runtime
 
 log = logging.getLogger(__name__)
 
-Predict = Callable[[Tensor], Prediction]  # from uint8 images at the working size
+Predict = Callable[[Tensor], Prediction]  # from images at the working size
 SECONDS_BETWEEN_LOG_LINES = 60
 
 
@@ -29,27 +30,14 @@ class HasImages(Protocol):
 B = TypeVar("B", bound=HasImages)
 
 
-@dataclass(frozen=True)
-class Batch:
-    """Consecutive images of a set, from the position `start` on."""
-
-    start: int
-    images: Tensor
-    labels: Tensor
-
-    @property
-    def positions(self) -> slice:
-        return slice(self.start, self.start + len(self.images))
-
-
 class Sink:
     """Takes a set's predictions as they come. Each rank has its own, and sees its own share."""
 
     def update(self, batch: Batch, prediction: Prediction) -> None:
         raise NotImplementedError
 
-    def skip_batch(self) -> None:
-        """Called in place of `update` on a rank that has no batch in the others' last round."""
+    def end_round(self) -> None:
+        """Called on every rank at once, when each has finished some whole images, or has none."""
 
     def finish(self) -> None:
         """Called on every rank after the last batch. Here the ranks join their parts."""
@@ -67,26 +55,46 @@ class Evaluator:
                 prediction = predict(batch.images)
             yield batch, prediction
 
-    def feed(self, name: str, images: ImageSet, predict: Predict, sinks: Sequence[Sink]) -> None:
-        """One pass over a set, which serves all the sinks."""
-        all_batches = images.in_order(self.batch_size)
-        own_batches = self.runtime.own_share(all_batches)
-        for batch, prediction in self.predictions(self._load(name, images, own_batches), predict):
+    def feed(
+        self,
+        name: str,
+        images: ImageSet,
+        predict: Predict,
+        sinks: Sequence[Sink],
+        enlarge: Enlarge | None = None,
+    ) -> None:
+        """One pass over a set, for all the sinks. Without `enlarge`, masks get the working size."""
+        enlarge = enlarge if images.needs_enlarging else None
+        all_rounds = images.in_order(1 if images.task.tiled else self.batch_size)
+        own_rounds = self.runtime.own_share(all_rounds)
+        for batch, prediction in self.predictions(self._load(name, images, own_rounds), predict):
+            parts: Iterable[tuple[Batch, Prediction]] = [(batch, prediction)]
+            if enlarge:
+                parts = at_labels_size(images, batch, prediction, enlarge)
+            for part in parts:
+                for sink in sinks:
+                    sink.update(*part)
+            if batch.ends_an_image:
+                for sink in sinks:
+                    sink.end_round()
+        if len(own_rounds) < math.ceil(len(all_rounds) / self.runtime.world):
             for sink in sinks:
-                sink.update(batch, prediction)
-        rounds = math.ceil(len(all_batches) / self.runtime.world)
-        if len(own_batches) < rounds:
-            for sink in sinks:
-                sink.skip_batch()
+                sink.end_round()
         for sink in sinks:
             sink.finish()
 
     def _load(self, name: str, images: ImageSet, order: list[np.ndarray]) -> Iterator[Batch]:
-        loaded = images.batches(order, self.runtime.device)
-        bar = self.runtime.progress_bar(loaded, f"Scoring {name}", total=len(order))
+        device = self.runtime.device
+        if images.task.tiled:
+            positions = [int(position) for (position,) in order]
+            batches = tiled_images(images, positions, self.batch_size, device)
+        else:
+            batches = whole_images(images, order, device)
         logged_at = time.monotonic()
-        for (pixels, labels), positions in zip(bar, order):
-            yield Batch(int(positions[0]), pixels, labels)
-            if bar.disable and time.monotonic() - logged_at > SECONDS_BETWEEN_LOG_LINES:
-                log.info("Scoring %s: %d of %d images", name, positions[-1] + 1, len(images))
-                logged_at = time.monotonic()
+        with self.runtime.progress_bar(order, f"Scoring {name}", total=len(order)) as bar:
+            for batch in batches:
+                yield batch
+                bar.update(batch.ends_an_image)
+                if bar.disable and time.monotonic() - logged_at > SECONDS_BETWEEN_LOG_LINES:
+                    log.info("Scoring %s: %d of %d images", name, batch.positions.stop, len(images))
+                    logged_at = time.monotonic()

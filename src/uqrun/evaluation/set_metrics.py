@@ -10,7 +10,8 @@ import torch
 
 from uqrun.core.prediction import Prediction
 from uqrun.errors import Refusal
-from uqrun.evaluation.loop import Batch, Sink
+from uqrun.evaluation.batches import Batch
+from uqrun.evaluation.loop import Sink
 from uqrun.metrics import FAMILIES
 from uqrun.metrics.base import Accumulator, Outcomes, SetInfo
 from uqrun.metrics.detection import Detection
@@ -41,7 +42,9 @@ class SetMetrics(Sink):
     def update(self, batch: Batch, prediction: Prediction) -> None:
         if self._uncalibrated and prediction.uncalibrated:
             prediction = prediction.uncalibrated
-        outcomes = Outcomes(prediction, batch.labels, self._blocks[batch.positions])
+        outcomes = Outcomes(
+            prediction, batch.labels, batch.of_each(self._blocks), batch.piece, batch.known_in_image
+        )
         self._known += outcomes.known.sum()
         self._unknown += outcomes.unknown.sum()
         for accumulator in self._accumulators:

@@ -1,11 +1,13 @@
-"""The sink that saves predictions: a file for each batch, all written by the leader."""
+"""The sink that saves predictions: a file for each batch, or each image that has its own size."""
 
 from pathlib import Path
 
 import numpy as np
 
+from uqrun.core.pieces import Canvas
 from uqrun.core.prediction import Prediction
-from uqrun.evaluation.loop import Batch, Sink
+from uqrun.evaluation.batches import Batch
+from uqrun.evaluation.loop import Sink
 from uqrun.runtime.device import Runtime
 from uqrun.storage.files import write_arrays
 
@@ -16,6 +18,7 @@ class Shards(Sink):
         self._names = names
         self._runtime = runtime
         self._written = 0
+        self._waiting: list[tuple[int, dict[str, np.ndarray]]] = []  # with their positions
 
     def update(self, batch: Batch, prediction: Prediction) -> None:
         tensors = {
@@ -26,14 +29,18 @@ class Shards(Sink):
         if prediction.sets is not None:
             tensors["sets"] = prediction.sets
         arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
-        self._exchange([{"names": self._names[batch.positions], **arrays}])
+        if batch.piece:
+            if batch.piece.is_first:
+                self._canvas = Canvas(batch.piece.size)
+            self._canvas.add(batch.piece, arrays)
+            arrays = {name: values[None] for name, values in self._canvas.maps.items()}
+        if batch.ends_an_image:
+            self._waiting.append((batch.start, {"names": self._names[batch.positions], **arrays}))
 
-    def skip_batch(self) -> None:
-        self._exchange([])
-
-    def _exchange(self, own: list[dict[str, np.ndarray]]) -> None:
-        shards = self._runtime.gather_lists(own)
+    def end_round(self) -> None:
+        shards = self._runtime.gather_lists(self._waiting)
+        self._waiting = []
         if self._runtime.leader:
-            for shard in shards:
+            for _, shard in sorted(shards, key=lambda pair: pair[0]):
                 write_arrays(self._folder / f"{self._written:06d}.npz", shard)
                 self._written += 1

@@ -4,7 +4,8 @@ import torch
 
 from uqrun.core.prediction import Prediction, at_label
 from uqrun.core.task import is_known
-from uqrun.evaluation.loop import Batch, Sink
+from uqrun.evaluation.batches import Batch
+from uqrun.evaluation.loop import Sink
 from uqrun.runtime.device import Runtime
 
 

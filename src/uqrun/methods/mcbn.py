@@ -30,7 +30,8 @@ class Mcbn(Method):
             )
 
     def fit(self, trainer: Trainer) -> State:
-        images = len(trainer.data.require("train", "method=mcbn"))
+        trainer.data.require("train", "method=mcbn")
+        images = len(trainer.data.training_windows)
         if images <= self.mc_batch_size:
             raise Refusal(
                 f"method.mc_batch_size={self.mc_batch_size} takes in all {images} training images, "

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from uqrun.core.pieces import Piece
 from uqrun.core.prediction import Prediction
 from uqrun.core.task import OOD, UNCLASSED, Task, is_known
 from uqrun.metrics.resampling import BLOCKS, Resampling
@@ -69,6 +70,8 @@ class Outcomes:
     prediction: Prediction
     labels: Tensor
     image_blocks: Tensor  # [B]
+    piece: Piece | None = None  # with one, the batch holds only windows of a single image
+    known_in_image: float = 0  # with a piece, the count over all of that image
 
     @cached_property
     def block(self) -> Tensor:
@@ -163,6 +166,14 @@ def per_block(*shape: int) -> Tensor:
 def image_totals(values: Tensor) -> Tensor:
     """[B] from [B, ...]"""
     return values.reshape(len(values), -1).sum(dim=1, dtype=torch.float64)
+
+
+def label_weights(labels: Tensor, known_in_image: float) -> Tensor:
+    """[B]: what one known label weighs, if a whole image's weigh 1 together.
+
+    `known_in_image` is 0 unless the labels are only pieces of an image.
+    """
+    return 1 / image_totals(is_known(labels)).clamp(min=max(1, known_in_image))
 
 
 def add_at(totals: Tensor, indices: tuple[Tensor, ...], weights: Tensor) -> None:

@@ -11,6 +11,7 @@ from uqrun.metrics.base import (
     SetInfo,
     add_at,
     image_totals,
+    label_weights,
     per_block,
 )
 from uqrun.metrics.resampling import Resampling
@@ -36,9 +37,9 @@ class ConformalSets(Accumulator):
         assert sets is not None
         covered = at_label(sets, outcomes.labels) & outcomes.known
         sizes = sets.sum(dim=1)
-        labelled = image_totals(outcomes.known)
-        outcomes.add_by_image(self.labelled_images, labelled > 0)
-        outcomes.add_by_image(self.image_coverage, image_totals(covered) / labelled.clamp(min=1))
+        weights = label_weights(outcomes.labels, outcomes.known_in_image)
+        outcomes.add_by_image(self.labelled_images, image_totals(outcomes.known) * weights)
+        outcomes.add_by_image(self.image_coverage, image_totals(covered) * weights)
         outcomes.add_by_image(self.sizes, sizes * outcomes.known)
         outcomes.add_by_image(self.empty, (sizes == 0) & outcomes.known)
         by_class = (outcomes.block, outcomes.true_class, covered)

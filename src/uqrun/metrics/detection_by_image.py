@@ -5,6 +5,7 @@ from torch import Tensor
 
 from uqrun.metrics.base import FRACTION, Accumulator, Outcomes, SetInfo, per_block
 from uqrun.metrics.detection import detection_metrics
+from uqrun.metrics.histogram import FINE_BINS, to_bins
 from uqrun.metrics.resampling import Resampling
 
 METRICS = ("auroc", "aupr", "fpr95")
@@ -16,8 +17,9 @@ class DetectionByImage(Accumulator):
 
     def __init__(self, info: SetInfo) -> None:
         super().__init__(info)
-        self.images = per_block()
+        self.images = per_block(len(info.scores))
         self.totals = per_block(len(info.scores), len(METRICS))
+        self._unfinished: dict[int, Tensor] = {}  # by score, for an image that comes in pieces
 
     @classmethod
     def applies_to(cls, info: SetInfo) -> bool:
@@ -26,14 +28,30 @@ class DetectionByImage(Accumulator):
     def update(self, outcomes: Outcomes) -> None:
         positives = outcomes.unknown.flatten(start_dim=1).double()
         negatives = outcomes.in_detection.flatten(start_dim=1) - positives
-        outcomes.add_by_image(self.images, positives.any(dim=1) & negatives.any(dim=1))
+        piece = outcomes.piece
         for number, score in enumerate(self.info.scores):
-            ranks = _ranks(score.sort_key(outcomes.prediction).flatten(start_dim=1))
-            known = torch.zeros_like(negatives).scatter_add_(1, ranks, negatives)
-            unknown = torch.zeros_like(positives).scatter_add_(1, ranks, positives)
-            values = detection_metrics(known, unknown)
-            for place, metric in enumerate(METRICS):
-                outcomes.add_by_image(self.totals[:, number, place], values[metric].nan_to_num())
+            keys = score.sort_key(outcomes.prediction).flatten(start_dim=1)
+            if piece is None or piece.is_whole:
+                ranks = _ranks(keys)
+                known = torch.zeros_like(negatives).scatter_add_(1, ranks, negatives)
+                unknown = torch.zeros_like(positives).scatter_add_(1, ranks, positives)
+                self._add_images(number, known, unknown, outcomes.image_blocks)
+                continue
+            if piece.is_first:
+                self._unfinished[number] = positives.new_zeros(2, 1, FINE_BINS)
+            bins = to_bins(keys).fine.view(1, -1)
+            known, unknown = self._unfinished[number]
+            known.scatter_add_(1, bins, negatives.view(1, -1))
+            unknown.scatter_add_(1, bins, positives.view(1, -1))
+            if piece.is_last:
+                self._add_images(number, known, unknown, outcomes.image_blocks[:1])
+
+    def _add_images(self, score: int, known: Tensor, unknown: Tensor, blocks: Tensor) -> None:
+        """From each image's histograms."""
+        by_metric = detection_metrics(known, unknown)
+        values = torch.stack([by_metric[metric] for metric in METRICS], dim=1)
+        self.images[:, score].index_add_(0, blocks, values[:, 0].isfinite().double())
+        self.totals[:, score].index_add_(0, blocks, values.nan_to_num())
 
     def compute(self, resampling: Resampling) -> dict[str, Tensor]:
         if not self.images.any():
@@ -41,7 +59,8 @@ class DetectionByImage(Accumulator):
         images = resampling.total(self.images)
         totals = resampling.total(self.totals)
         return {
-            f"detection.{score.name}.per_image.{metric}": totals[:, number, place] / images
+            f"detection.{score.name}.per_image.{metric}": totals[:, number, place]
+            / images[:, number]
             for number, score in enumerate(self.info.scores)
             for place, metric in enumerate(METRICS)
         }

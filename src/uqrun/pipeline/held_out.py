@@ -48,7 +48,7 @@ def fit_on_held_out(
     if predictor.conformal and "conformal" not in groups:
         calib = data.require("calib", "A conformal threshold")
         fit = ConformalFit(predictor.conformal, calib, evaluator)
-        evaluator.feed("calib", calib, predictor.calibrated, [fit])
+        evaluator.feed("calib", calib, predictor.calibrated, [fit], predictor.enlarged)
     return results
 
 
@@ -65,7 +65,7 @@ def _fit_on_val(predictor: Predictor, evaluator: Evaluator, data: Data) -> HeldO
     calibrator = predictor.calibrator
     if calibrator:
         fit = CalibratorFit(calibrator, data.val, evaluator)
-        evaluator.feed("val", data.val, predictor.pooled, [fit])
+        evaluator.feed("val", data.val, predictor.pooled, [fit], predictor.enlarged)
     on_val = _measure(predictor, evaluator, data)
     if calibrator and on_val.final.values["nll"] >= on_val.uncalibrated.values["nll"]:
         log.info("Calibration does not lower the NLL over all of val, so it is left out")
@@ -85,7 +85,7 @@ def _measure(predictor: Predictor, evaluator: Evaluator, data: Data) -> _OnVal:
     sinks = [SetMetrics("val", info, evaluator.runtime)]
     if predictor.calibrator:
         sinks.append(SetMetrics("val", info, evaluator.runtime, uncalibrated=True))
-    evaluator.feed("val", data.val, predictor.calibrated, sinks)
+    evaluator.feed("val", data.val, predictor.calibrated, sinks, predictor.enlarged)
     return _OnVal(final=sinks[0], uncalibrated=sinks[-1])
 
 

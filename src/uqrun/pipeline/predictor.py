@@ -14,6 +14,7 @@ from uqrun.core.geometry import normalise
 from uqrun.core.noise import ImageNoise, drawing_from
 from uqrun.core.prediction import Prediction, concatenate, pool
 from uqrun.core.task import Task
+from uqrun.evaluation.batches import Resample
 from uqrun.models.builder import example_input
 from uqrun.models.weights import State, on_cpu, under_prefix, with_prefix
 from uqrun.runtime.device import Runtime
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 class Predictor:
-    """Its three stages take uint8 images at the working size. Each builds on the one before."""
+    """Its three stages take images at the working size. Each builds on the one before."""
 
     abstention: Tensor  # the curve of `Ranking.abstention_curve`, on val
 
@@ -54,24 +55,30 @@ class Predictor:
         """With its scores, and after any calibrator."""
         pooled = self.pooled(images)
         pooled.scores = {score.name: score(pooled) for score in self.scores}
-        if not self.calibrator:
-            return pooled
-        calibrated = Prediction(
-            self.calibrator(pooled.log_probs), pooled.draws, uncalibrated=pooled
-        )
-        for score in self.scores:
-            values = score(calibrated) if score.follows_calibration else pooled.scores[score.name]
-            calibrated.scores[score.name] = values
-        return calibrated
+        return self._calibrate(pooled) if self.calibrator else pooled
 
     def predict(self, images: Tensor) -> Prediction:
         """With any conformal sets as well."""
-        prediction = self.calibrated(images)
-        if self.conformal:
-            prediction.sets = self.conformal.sets(
-                prediction.log_probs, ImageNoise(images, self.seed)
-            )
-        return prediction
+        return self._with_sets(self.calibrated(images), images)
+
+    def enlarged(self, prediction: Prediction, resample: Resample, images: Tensor) -> Prediction:
+        """A strip of any stage's prediction, at another size. `images` are the strip's own.
+
+        For a single pass this is the same as enlarging the logits. Scores that come from the draws
+        are enlarged as they are, since the mixing of neighbours is no disagreement between draws.
+        """
+        small = prediction.uncalibrated or prediction
+        large = Prediction(resample(small.log_probs).log_softmax(dim=1), small.draws)
+        for score in self.scores if small.scores else ():
+            if score.follows_calibration:
+                large.scores[score.name] = score(large)
+            else:
+                large.scores[score.name] = resample(small.scores[score.name].unsqueeze(1)).squeeze(
+                    1
+                )
+        if prediction.uncalibrated:
+            large = self._calibrate(large)
+        return large if prediction.sets is None else self._with_sets(large, images)
 
     def largest_accepted_log_odds(self, risk: float) -> float:
         """Of error, if the error rate among the accepted on `val` is to stay within `risk`."""
@@ -118,6 +125,21 @@ class Predictor:
             self.calibrator.parameters = fitted["calibration"]
         if self.conformal and "conformal" in groups:
             self.conformal.threshold = fitted["conformal"]
+
+    def _calibrate(self, pooled: Prediction) -> Prediction:
+        assert self.calibrator
+        log_probs = self.calibrator(pooled.log_probs)
+        calibrated = Prediction(log_probs, pooled.draws, uncalibrated=pooled)
+        for score in self.scores:
+            values = score(calibrated) if score.follows_calibration else pooled.scores[score.name]
+            calibrated.scores[score.name] = values
+        return calibrated
+
+    def _with_sets(self, prediction: Prediction, images: Tensor) -> Prediction:
+        if self.conformal:
+            noise = ImageNoise(images, self.seed)
+            prediction.sets = self.conformal.sets(prediction.log_probs, noise)
+        return prediction
 
     def _pool(self, images: Tensor) -> Prediction:
         x = normalise(images, self.task)

@@ -1,6 +1,7 @@
 """A finished run's folder, opened in order to predict on new images. Nothing is refitted."""
 
 import logging
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +13,10 @@ from uqrun.config.given_weights import GivenWeights
 from uqrun.config.parts import build_model_builder, build_prediction_parts
 from uqrun.config.plan import FITTED_IN_ORDER
 from uqrun.config.trust import require_own_parts
+from uqrun.core.pieces import Canvas, fitted_within
 from uqrun.core.prediction import Prediction
-from uqrun.core.task import Task
-from uqrun.data.new_images import FileBatch, NewImages, list_images
+from uqrun.core.task import MAX_PIXELS, Task
+from uqrun.data.new_images import NewImages, list_images
 from uqrun.errors import Refusal, listed
 from uqrun.evaluation.loop import Evaluator
 from uqrun.models.batch_size import evaluation_batch_size
@@ -26,15 +28,18 @@ from uqrun.storage import run_folder
 
 log = logging.getLogger(__name__)
 
+OVERVIEW_SIDE = 512
+SCORE = "score."
+
 
 @dataclass(frozen=True, kw_only=True)
 class Predicted:
-    """One image's prediction. S is the working size for masks, and otherwise empty."""
+    """One image's prediction. S is the working size for masks, or `size` under tiles, or empty."""
 
     path: Path
     size: tuple[int, int]  # the file's own height and width
-    image: np.ndarray  # [channels, H, W], as the network saw it
-    probs: np.ndarray  # [C, *S]
+    image: np.ndarray  # [channels, H, W], as the network saw it; under tiles, a small view
+    probs: np.ndarray | None  # [C, *S], unless they would be too many
     label: np.ndarray  # [*S], an index into `task.classes`
     confidence: np.ndarray  # [*S]
     scores: dict[str, np.ndarray]  # each [*S]
@@ -81,12 +86,44 @@ class SavedRun:
             log.warning("No confidence kept the risk on val within %g, so all abstain", risk)
 
         images = NewImages(list(list_images(inputs)), self.task)
-        batches = images.batches(self._evaluator.batch_size, self._evaluator.runtime.device)
-        for batch, prediction in self._evaluator.predictions(batches, self._predictor.predict):
-            yield from _by_image(batch, prediction, limit)
+        if self.task.tiled:
+            for path in images.paths:
+                if predicted := self._by_tiles(images, path, limit):
+                    yield predicted
+        else:
+            yield from self._by_batches(images, limit)
         if images.problems:
             heading = f"{len(images.problems)} file(s) could not be read:"
             raise Refusal(listed(heading, sorted(images.problems)))
+
+    def _by_batches(self, images: NewImages, limit: float) -> Iterator[Predicted]:
+        batches = images.batches(self._evaluator.batch_size, self._evaluator.runtime.device)
+        for batch, prediction in self._evaluator.predictions(batches, self._predictor.predict):
+            maps = _maps(prediction, limit, with_probs=True)
+            for index, file in enumerate(batch.files):
+                own = {name: values[index] for name, values in maps.items()}
+                yield _predicted(file.path, file.size, file.pixels, own)
+
+    def _by_tiles(self, images: NewImages, path: Path, limit: float) -> Predicted | None:
+        evaluator = self._evaluator
+        batches = images.tile_batches(path, evaluator.batch_size, evaluator.runtime.device)
+        canvas = None
+        for batch, prediction in evaluator.predictions(batches, self._predictor.predict):
+            size = batch.piece.size
+            if canvas is None:
+                canvas = Canvas(size)
+                overview = Canvas(size, shown=fitted_within(size, OVERVIEW_SIDE))
+            pixels = math.prod(size)
+            maps = _maps(
+                prediction, limit, with_probs=pixels * len(self.task.classes) <= MAX_PIXELS
+            )
+            if pixels > MAX_PIXELS:
+                maps = {name: _halved(values) for name, values in maps.items()}
+            canvas.add(batch.piece, maps)
+            overview.add(batch.piece, {"image": batch.images.cpu().numpy()})
+        if canvas is None:
+            return None
+        return _predicted(path, size, overview.maps["image"], canvas.maps)
 
 
 def _runtime_like(environment: dict[str, str], device: str) -> Runtime:
@@ -99,22 +136,33 @@ def _runtime_like(environment: dict[str, str], device: str) -> Runtime:
     return start(device, precision if supported else "fp32", Place())
 
 
-def _by_image(batch: FileBatch, prediction: Prediction, limit: float) -> Iterator[Predicted]:
-    probs = prediction.log_probs.exp().cpu().numpy()
-    labels = prediction.labels.short().cpu().numpy()
-    confidence = prediction.confidence.cpu().numpy()
-    accept = (prediction.error_log_odds <= limit).cpu().numpy()
-    scores = {name: values.cpu().numpy() for name, values in prediction.scores.items()}
-    sets = None if prediction.sets is None else prediction.sets.cpu().numpy()
-    for index, file in enumerate(batch.files):
-        yield Predicted(
-            path=file.path,
-            size=file.size,
-            image=file.pixels,
-            probs=probs[index],
-            label=labels[index],
-            confidence=confidence[index],
-            scores={name: values[index] for name, values in scores.items()},
-            accept=accept[index],
-            set=None if sets is None else sets[index],
-        )
+def _maps(prediction: Prediction, limit: float, *, with_probs: bool) -> dict[str, np.ndarray]:
+    tensors = {
+        "probs": prediction.log_probs.exp() if with_probs else None,
+        "label": prediction.labels.short(),
+        "confidence": prediction.confidence,
+        "accept": prediction.error_log_odds <= limit,
+        "set": prediction.sets,
+        **{SCORE + name: values for name, values in prediction.scores.items()},
+    }
+    return {name: tensor.cpu().numpy() for name, tensor in tensors.items() if tensor is not None}
+
+
+def _halved(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.float16) if values.dtype == np.float32 else values
+
+
+def _predicted(
+    path: Path, size: tuple[int, int], image: np.ndarray, maps: dict[str, np.ndarray]
+) -> Predicted:
+    return Predicted(
+        path=path,
+        size=size,
+        image=image,
+        probs=maps.get("probs"),
+        label=maps["label"],
+        confidence=maps["confidence"],
+        scores={name.removeprefix(SCORE): maps[name] for name in maps if name.startswith(SCORE)},
+        accept=maps["accept"],
+        set=maps.get("set"),
+    )

@@ -77,9 +77,11 @@ def score_test_sets(
             lends_negatives=name == "test" and some_set_lacks_negatives,
         )
         sections = _metrics_by_section(name, info, predictor, held_out)
-        examples = Examples(info, evaluator.runtime)
+        has_own_size = data.task.tiled or images.needs_enlarging
+        size = images.label_sizes[0] if has_own_size else data.task.size
+        examples = Examples(info, evaluator.runtime, size)
         sinks = [*sections.values(), examples, *listener.sinks_for(name, images)]
-        evaluator.feed(name, images, predictor.predict, sinks)
+        evaluator.feed(name, images, predictor.predict, sinks, predictor.enlarged)
         if name == "test":
             on_test = sections
             results.seconds_on_test = time.monotonic() - started

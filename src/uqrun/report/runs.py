@@ -49,6 +49,7 @@ INCIDENTAL = {
     "dataset.file",
     "dataset.classes",
     "dataset.group",
+    "dataset.score_at",
     "dataset.skip_bad",
     "dataset.url",
     "dataset.ood_url",

@@ -67,6 +67,8 @@ def _from_schema_1(metrics: Metrics) -> None:
     metrics["roles"] = roles
 
     dataset = config["dataset"]
+    dataset |= {"range": None, "score_at": "size", "tile": None}
+    metrics["task"]["reads_as_0_1"] = True
     if dataset["_target_"] in ("uqrun/image_folder", "uqrun/mask_folder"):
         dataset |= {"group": None, "skip_bad": False}
     if dataset["_target_"] == "uqrun/mask_folder":

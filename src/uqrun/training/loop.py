@@ -101,7 +101,7 @@ class Training:
         order = self._batch_order(epoch)
         all_steps = self.job.epochs * len(order)
         done = self.progress.step - epoch * len(order)
-        batches = self.data.train.batches(order[done:], self.runtime.device)
+        batches = self.data.training_windows.batches(order[done:], self.runtime.device)
         title = f"Epoch {epoch + 1}/{self.job.epochs}"
         self.objective.loss.epoch.fill_(epoch)
         self.network.train()
@@ -116,7 +116,7 @@ class Training:
     def _batch_order(self, epoch: int) -> list[np.ndarray]:
         """This rank's part of each shuffled batch. A tiny last batch joins the one before it."""
         self.runtime.seed(self.job.seed, "order", epoch)
-        images = len(self.data.train)
+        images = len(self.data.training_windows)
         size = self.settings.batch_size
         smallest = min(size, 2 * self.runtime.world)  # batch norm needs two images on each rank
         starts = [start for start in range(size, images, size) if images - start >= smallest]

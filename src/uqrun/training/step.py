@@ -53,7 +53,7 @@ class TrainingStep:
             runtime,
             capturable=is_own_network
             and acceleration.is_capturable(*objective.modules(), objective.hook, optimizer),
-            pixels=epochs * len(data.train) * math.prod(data.task.size),
+            pixels=epochs * len(data.training_windows) * math.prod(data.task.size),
         )
         forward = with_averaged_gradients(objective, runtime)
         self._run: Callable[[Tensor, Tensor], None] = partial(self._plain_step, forward)

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from uqrun.core.geometry import normalise
+from uqrun.data import windows
 from uqrun.data.dataset import Data
 from uqrun.data.image_set import ImageSet
 from uqrun.errors import Refusal
@@ -112,14 +113,15 @@ class Trainer:
 
     def inputs(self, split: ImageSet) -> Iterator[tuple[Tensor, Tensor]]:
         """A whole split as the network's inputs, with their labels."""
-        self._require(split)
+        split = windows.for_evaluation(self._require(split))
         order = split.in_order(self.evaluator.batch_size)
         for images, labels in split.batches(order, self.runtime.device):
             yield normalise(images, self.data.task), labels
 
     def random_inputs(self, batches: int, size: int) -> Iterator[Tensor]:
         """Augmented training batches, each drawn independently."""
-        train = self._require(self.data.train)
+        self._require(self.data.train)
+        train = self.data.training_windows
         size = min(size, len(train))
         order = [np.random.choice(len(train), size, replace=False) for _ in range(batches)]
         for images, labels in train.batches(order, self.runtime.device):
@@ -235,7 +237,7 @@ class Trainer:
     def _objective(self, network: nn.Module) -> Objective:
         """It trains a copy, so that fresh weights are scored in the same network as reused ones."""
         runtime = self.runtime
-        if min(self.settings.batch_size, len(self.data.train)) < runtime.world:
+        if min(self.settings.batch_size, len(self.data.training_windows)) < runtime.world:
             raise Refusal(
                 "trainer.batch_size and the training split need an image for each of "
                 f"{runtime.world} ranks."

@@ -12,7 +12,6 @@ from generated import patterns, save, scene, with_palette, write_image_folder, w
 from parts import arrays, load_images, load_masks
 from PIL import Image
 
-from uqrun.data import images as image_files
 from uqrun.data.image_set import ImageSet
 from uqrun.errors import Refusal
 
@@ -150,7 +149,7 @@ def test_all_problems_are_reported_at_once_by_name(monkeypatch):
     save(DATA / "train/images/05.bmp", IMAGE)
     save(DATA / "train/masks/06.png", with_palette(MASK, [[2] * 3, [0] * 3, [1] * 3]))
     save(DATA / "train/images/07.png", np.zeros((40, 40), np.uint8))
-    save(DATA / "train/images/08.png", IMAGE[..., 0].astype(np.float32), format="TIFF")
+    save(DATA / "test/images/03.png", IMAGE[..., 0].astype(np.float32), format="TIFF")
     save(
         DATA / "train/images/09.png",
         IMAGE,
@@ -163,7 +162,7 @@ def test_all_problems_are_reported_at_once_by_name(monkeypatch):
     (DATA / "test/images/02.png").symlink_to("nowhere")
     for part in "images", "masks":
         (DATA / "val" / part).mkdir(parents=True)
-    monkeypatch.setattr(image_files, "MAX_PIXELS", 1000)
+    monkeypatch.setattr("uqrun.core.task.MAX_PIXELS", 1000)
     with pytest.raises(Refusal) as refusal:
         load_masks()
     expected = [
@@ -175,7 +174,7 @@ def test_all_problems_are_reported_at_once_by_name(monkeypatch):
         "05.png: these share a name",
         "train/masks/06.png: its ids could be",
         "train/images/07.png: its 40x40 pixels are past the limit",
-        "train/images/08.png: its 32-bit values",
+        "test/images/03.png: its values are float32",
         "train/images/09.png: it has several frames",
         "test/images/01.png: it is the same image as train/images/10.png",
         "test/images/02.png: [Errno 2]",

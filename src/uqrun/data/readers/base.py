@@ -68,6 +68,10 @@ class Reader:
         """It downloads what is missing."""
         raise NotImplementedError
 
+    def sample_files(self) -> list[Path]:
+        """Some training images, if they may be deeper than 8 bits or have other bands than RGB."""
+        return []
+
     def default_size(self) -> tuple[int, int]:
         raise Refusal("dataset.size must be set. Add 'dataset.size=[HEIGHT,WIDTH]'.")
 

@@ -26,35 +26,43 @@ class Cifar10(Reader):
     ood: bool
     ood_url: str
 
+    name = "CIFAR10"  # in torchvision
+    archive = "cifar-10-python.tar.gz"
+    folder = "cifar-10-batches-py"
+
+    @property
+    def checksum(self) -> str:
+        return CIFAR_MD5
+
     def describe(self) -> Description:
         return Description(classes=CLASSES, segmentation=False)
 
     def list_splits(self, directories: Directories) -> Listing:
         def archive() -> Path:
-            return directories.download("cifar-10-python.tar.gz", self.url, CIFAR_MD5)
+            return directories.download(self.archive, self.url, self.checksum)
 
         def svhn() -> Arrays:
             file = directories.download("test_32x32.mat", self.ood_url, SVHN_MD5)
             return Arrays(str(file.absolute()), partial(_read_svhn, file), files=[file])
 
-        folder = directories.unpacked("cifar-10-batches-py", archive)
+        folder = directories.unpacked(self.folder, archive)
         listing = Listing()
         for split in ("train", "test"):
             listing.sources[split] = Arrays(
                 origin=f"{folder.absolute()} ({split})",
-                read=partial(_read_cifar, folder, split),
-                files=sorted(folder.glob("*batch*")),
+                read=partial(_read_cifar, self.name, folder, split),
+                files=sorted(folder.iterdir()),
             )
         if self.ood:
             listing.add_optional("ood", svhn)
         return listing
 
 
-def _read_cifar(folder: Path, split: str) -> Iterator[ImageArrays]:
-    from torchvision.datasets import CIFAR10  # slow to import
+def _read_cifar(name: str, folder: Path, split: str) -> Iterator[ImageArrays]:
+    from torchvision import datasets  # slow to import
 
     try:  # the batches are pickles, which torchvision opens only with the published checksums
-        dataset = CIFAR10(folder.parent, train=split == "train")
+        dataset = getattr(datasets, name)(folder.parent, train=split == "train")
     except RuntimeError as error:
         raise damaged(folder, "a file is missing or has changed") from error
     return with_numbered_names(split, dataset.data, np.array(dataset.targets))

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from uqrun.core.task import OOD, Task
 from uqrun.data.groups import BY_FOLDER, Grouping
 from uqrun.data.listing import find_files, name_of
 from uqrun.data.masks import MaskIds
+from uqrun.data.readers.coco import Coco, annotation_files
 from uqrun.data.readers.image_folder import ImageFolder
 from uqrun.data.readers.manifest import Headers, Manifest, MaskManifest
 from uqrun.data.readers.mask_folder import MaskFolder
@@ -34,6 +35,7 @@ class NamedTest:
     ood_classes: Names = ()
     group: str | None = BY_FOLDER
     skip_bad: bool = False
+    score_at: Literal["size", "labels"] = "labels"
 
     def __post_init__(self) -> None:
         self.root = self.root.expanduser()
@@ -74,6 +76,8 @@ class NamedTest:
 
         if self.ood_classes:
             raise Refusal("dataset.ood_classes is for classification. For masks, set dataset.ids.")
+        if not is_manifest and annotation_files(self.root):
+            return Coco(**settings, images=self.images)
         ignore = (255,) if self.ignore is None else self.ignore
         if not all(isinstance(mask_id, int) for mask_id in ignore):
             raise Refusal("dataset.ignore takes the masks' ids, which are numbers.")

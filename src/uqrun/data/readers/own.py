@@ -4,18 +4,25 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
+import numpy as np
+
+from uqrun.core.pieces import fitted_within
+from uqrun.core.task import MAX_PIXELS
+from uqrun.data.bands import read_bands
 from uqrun.data.directories import Directories
 from uqrun.data.groups import Grouping
-from uqrun.data.images import UNREADABLE, read_image
+from uqrun.data.images import UNREADABLE, open_upright
+from uqrun.data.layout import UNSPLIT
 from uqrun.data.listing import normalised
 from uqrun.data.readers.base import Listing, Reader
-from uqrun.data.sources import Files, Item
+from uqrun.data.sources import Files
 from uqrun.errors import Refusal
 
 Names = tuple[str | int, ...]
 
-SAMPLED_FOR_SIZE = 32
+SAMPLED_FILES = 32
 
 
 @dataclass(frozen=True)
@@ -38,12 +45,14 @@ class OwnReader(Reader):
     def list_splits(self, directories: Directories) -> Listing:
         return Listing(dict(self.found.splits), list(self.found.problems), is_users_own=True)
 
-    def default_size(self) -> tuple[int, int]:
+    def sample_files(self) -> list[Path]:
         splits = self.found.splits
-        files = splits.get("train") or next(iter(splits.values()))
-        height, width = _commonest_size(list(files.items))
-        scale = min(1, self.longest_side / max(height, width))
-        return max(1, round(height * scale)), max(1, round(width * scale))
+        first = splits.get("train") or splits.get(UNSPLIT) or next(iter(splits.values()), None)
+        items = first.items if first else []
+        return [item.image for item in items[:: len(items) // SAMPLED_FILES + 1]]
+
+    def default_size(self) -> tuple[int, int]:
+        return fitted_within(_commonest_size(self.sample_files()), self.longest_side)
 
     @cached_property
     def found(self) -> Found:
@@ -62,16 +71,16 @@ def distinct_names(setting: str, values: Iterable[str | int]) -> list[str]:
     return names
 
 
-def _commonest_size(items: list[Item]) -> tuple[int, int]:
-    """The height and width that most of some sampled images have."""
+def _commonest_size(files: list[Path]) -> tuple[int, int]:
     sizes: Counter[tuple[int, int]] = Counter()
     cause = "there is none"
-    for item in items[:: len(items) // SAMPLED_FOR_SIZE + 1]:
+    for file in files:
         try:
-            image = read_image(item.image, channels=1)
-            sizes[image.height, image.width] += 1
+            bands = read_bands(file, MAX_PIXELS)
+            image = bands.values[0] if bands else np.asarray(open_upright(file, MAX_PIXELS))
+            sizes[image.shape[0], image.shape[1]] += 1
         except UNREADABLE as error:
-            cause = f"{item.image}: {error}"  # it is reported later, unless all are like it
+            cause = f"{file}: {error}"  # it is reported later, unless all are like it
     if not sizes:
         raise Refusal(f"No image could be read: {cause}.")
     return max(sizes, key=sizes.__getitem__)

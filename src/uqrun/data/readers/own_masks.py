@@ -59,7 +59,7 @@ class MaskReader(OwnReader):
         pairs = self.pairs()
         return Found(
             splits={
-                split: Files(pairing.items, self._mask_ids(), skip_bad=self.skip_bad)
+                split: Files(pairing.items, self.mask_ids(), skip_bad=self.skip_bad)
                 for split, pairing in pairs.items()
             },
             problems=[problem for pairing in pairs.values() for problem in pairing.problems],
@@ -129,7 +129,7 @@ class MaskReader(OwnReader):
             return []
         return [self.colors[first_ids[name]] for name in self._known]
 
-    def _mask_ids(self) -> MaskIds:
+    def mask_ids(self) -> MaskIds:
         label_of_name = {f"_{word}": label for word, label in SPECIAL_LABELS.items()}
         label_of_name |= SPECIAL_LABELS | dict.fromkeys(self._unknown, OOD)
         label_of_name |= {name: label for label, name in enumerate(self._known)}

@@ -1,0 +1,20 @@
+# @package _global_
+defaults:
+  - /dataset_defaults@dataset
+  - override /model: small_unet
+
+dataset:
+  _target_: uqrun.data.readers.coco.Coco
+  root: ???
+  images: null
+  classes: null
+  ood_classes: []
+  group: folder
+  skip_bad: false
+  size: null
+  score_at: labels
+  zoom: 0.2
+
+trainer:
+  epochs: 60
+  batch_size: 8
