@@ -128,3 +128,24 @@ def test_other_data_may_lack_a_class(trained):
 def test_what_needs_a_missing_split_says_which(trained, choice, split):
     write_site("site")
     assert f"in the {split} split" in refused("weights=trained", "dataset.root=site", choice)
+
+
+def test_named_sets_need_none_of_the_runs_own_data(trained):
+    write_site("site")
+    named = ["weights=trained", "+tests.site.root=site"]
+    expected = run("beside", *named)["results"]["site"]
+    shutil.rmtree("photos")
+    assert run("alone", *named)["results"]["site"] == expected
+
+
+def test_nor_do_anomaly_masks():
+    write_mask_folder(Path("scenes"))
+    write_anomalies()
+    scenes = ["dataset=mask_folder", "dataset.root=scenes", "dataset.classes=3", "model.width=2"]
+    run("trained", *scenes, "trainer.epochs=1", "calibration=temperature", "figures=false")
+    expected = run("beside", "weights=trained", *ANOMALY)["results"]["anomaly"]
+    shutil.rmtree("scenes")
+    alone = run("alone", "weights=trained", *ANOMALY, "figures=true")
+    assert alone["results"]["anomaly"] == expected
+    assert "could not be drawn" not in Path("alone/run.log").read_text()
+    call("uqrun-report", "alone", "beside", "--out", "report")

@@ -15,6 +15,7 @@ from uqrun.config.parts import build_dataset
 from uqrun.core.prediction import Draws, Prediction
 from uqrun.core.task import Task
 from uqrun.data.directories import Directories
+from uqrun.data.loading import load
 
 
 def composed(*overrides, **options):
@@ -53,7 +54,7 @@ def dataset_settings(option):
 def load_dataset(option, data_dir="data", **settings):
     directories = Directories(Path(data_dir), Path("cache"))
     dataset = build_dataset(dataset_settings(option) | settings, {}, directories)
-    return dataset.load(dataset.task())
+    return load(dataset, dataset.task())
 
 
 def load_masks(**settings):

@@ -6,6 +6,7 @@ from torch import nn
 
 from uqrun.config.plan import Plan
 from uqrun.data.dataset import Data
+from uqrun.data.loading import load
 from uqrun.data.memory import SplitMemory
 from uqrun.data.unsplit import Given
 from uqrun.evaluation.loop import Evaluator
@@ -70,7 +71,7 @@ def load_data(plan: Plan) -> Data:
         memory=SplitMemory.merged(memories) if memories else None,
         has_only_fingerprints=any(weights.has_only_fingerprints for weights in plan.given),
     )
-    data = plan.dataset.load(plan.task, given if plan.given else None)
+    data = load(plan.dataset, plan.task, given if plan.given else None)
     for weights in plan.given:
         weights.check_splits(data)
     return data

@@ -8,6 +8,7 @@ from pathlib import Path
 from uqrun.core.task import Color
 from uqrun.data.directories import Directories
 from uqrun.data.image_set import ImageSet
+from uqrun.data.masks import MaskIds
 from uqrun.data.sources import Source
 from uqrun.errors import Refusal
 
@@ -67,6 +68,14 @@ class Reader:
     def list_splits(self, directories: Directories) -> Listing:
         """It downloads what is missing."""
         raise NotImplementedError
+
+    def mask_ids(self) -> MaskIds | None:
+        """What the ids in its mask files mean. Named test sets have the same by default."""
+        return None
+
+    def is_absent(self, directories: Directories) -> bool:
+        """Whether its files are not here, and cannot be downloaded."""
+        return False
 
     def sample_files(self) -> list[Path]:
         """Some training images, if they may be deeper than 8 bits or have other bands than RGB."""

@@ -30,6 +30,9 @@ class Benchmark(MaskReader):
     def default_size(self) -> tuple[int, int]:
         raise Refusal("dataset.size or dataset.tile must be set.")
 
+    def is_absent(self, directories: Directories) -> bool:
+        return directories.find(self.folder) is None
+
     def list_splits(self, directories: Directories) -> Listing:
         root = directories.find(self.folder)
         if root is None:

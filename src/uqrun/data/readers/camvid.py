@@ -36,6 +36,12 @@ class CamVid(Reader):
     def describe(self) -> Description:
         return Description(classes=CLASSES, segmentation=True)
 
+    def mask_ids(self) -> MaskIds:
+        return MASK_IDS
+
+    def is_absent(self, directories: Directories) -> bool:
+        return directories.find("CamVid") is None
+
     def list_splits(self, directories: Directories) -> Listing:
         root = directories.find("CamVid")
         if root is None:

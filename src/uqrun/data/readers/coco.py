@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from uqrun.core.task import OOD
+from uqrun.data.directories import Directories
 from uqrun.data.layout import SPLIT_OF_NAME, UNSPLIT
 from uqrun.data.listing import name_of, normalised
 from uqrun.data.masks import DrawnMask, WrongLabels
@@ -64,6 +65,9 @@ class Coco(OwnReader):
 
     def __post_init__(self) -> None:
         self.root = self.root.expanduser()
+
+    def is_absent(self, directories: Directories) -> bool:
+        return not self.root.exists()
 
     def describe(self) -> Description:
         listed = distinct_names("classes", self.classes) if self.classes else sorted(self._used)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from uqrun.data.directories import Directories
 from uqrun.data.layout import split_folders
 from uqrun.data.listing import IMAGE_SUFFIXES, find_files, name_of, subfolders
 from uqrun.data.readers.own_classes import ClassReader, Labelled
@@ -15,6 +16,9 @@ class ImageFolder(ClassReader):
 
     def __post_init__(self) -> None:
         self.root = self.root.expanduser()
+
+    def is_absent(self, directories: Directories) -> bool:
+        return not self.root.exists()
 
     def labelled_images(self) -> tuple[list[Labelled], list[str]]:
         splits = split_folders(self.root)

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from uqrun.data.directories import Directories
 from uqrun.data.groups import BY_FOLDER, Grouping
 from uqrun.data.layout import SPLIT_OF_NAME, UNSPLIT
 from uqrun.data.listing import normalised
@@ -23,6 +24,9 @@ class Manifest(ClassReader):
     file: Path
     columns: Headers | None
 
+    def is_absent(self, directories: Directories) -> bool:
+        return not self.file.expanduser().exists()
+
     def labelled_images(self) -> tuple[list[Labelled], list[str]]:
         table = read_table(self.file.expanduser(), self.columns)
         if "label" not in table.cells:
@@ -39,6 +43,9 @@ class Manifest(ClassReader):
 class MaskManifest(MaskReader):
     file: Path
     columns: Headers | None
+
+    def is_absent(self, directories: Directories) -> bool:
+        return not self.file.expanduser().exists()
 
     def pairs(self) -> dict[str, Pairing]:
         table = read_table(self.file.expanduser(), self.columns)

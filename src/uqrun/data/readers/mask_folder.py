@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from uqrun.data.directories import Directories
 from uqrun.data.layout import Folders, MaskLayout
 from uqrun.data.pairing import Pairing, pair_folders
 from uqrun.data.readers.own_masks import MaskReader
@@ -16,6 +17,9 @@ class MaskFolder(MaskReader):
 
     def __post_init__(self) -> None:
         self.root = self.root.expanduser()
+
+    def is_absent(self, directories: Directories) -> bool:
+        return not self.root.exists()
 
     def pairs(self) -> dict[str, Pairing]:
         splits = MaskLayout(self.images, self.masks).splits(self.root)

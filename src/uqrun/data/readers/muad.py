@@ -2,7 +2,7 @@
 
 import logging
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -103,6 +103,9 @@ class Muad(Reader):
             colors=[color for _, color in CLASSES.values()],
             note="MUAD is for non-commercial use only.",
         )
+
+    def mask_ids(self) -> MaskIds:
+        return replace(MASK_IDS, trusted=False)
 
     def list_splits(self, directories: Directories) -> Listing:
         listing = Listing({name: self._files(name, directories) for name in REQUIRED})

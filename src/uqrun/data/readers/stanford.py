@@ -24,6 +24,9 @@ class Stanford(Reader):
     def describe(self) -> Description:
         return Description(classes=CLASSES, segmentation=True)
 
+    def mask_ids(self) -> MaskIds:
+        return MASK_IDS
+
     def list_splits(self, directories: Directories) -> Listing:
         def archive() -> Path:
             return directories.download("iccv09Data.tar.gz", self.url, checksum=None)
