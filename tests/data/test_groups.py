@@ -114,3 +114,13 @@ def test_a_group_that_the_user_put_in_two_splits_is_reported():
     with pytest.raises(Refusal, match=r"tom is in \w+ and in test"):
         load_images()
     assert len(load_images(group=None).tests["test"]) == 12
+
+
+def test_other_data_with_a_trained_patients_name_gets_a_note():
+    write_patients(20)
+    run("run", *PATIENTS, "method=baseline", "trainer.epochs=1")
+    Path("data").rename("first")
+    write_patients(20, seed=1, form="{label}/p{patient}/later {number}.png")
+    named = run("named", "weights=run", "dataset.root=first", "+tests.later.root=data")
+    assert "16 of its groups" in named["results"]["later"]["notes"][0]
+    assert "16 of its groups" in run("alone", "weights=run")["results"]["test"]["notes"][0]

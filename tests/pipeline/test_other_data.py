@@ -58,9 +58,9 @@ def test_borrowed_negatives_are_named_in_the_table(store):
     write_anomalies()
     run("run", store, *ROADS, ANOMALY[0], "+tests.anomaly.ids={0:ignore,2:unknown}")
     call("uqrun-report", "run", "--out", "report", "--figures", "none")
-    assert "anomaly, 5 images; it has only unknown labels" in Path("report/report.md").read_text(
-        "utf-8"
-    )
+    assert "anomaly, with its own 5 images; it has only unknown labels" in Path(
+        "report/report.md"
+    ).read_text("utf-8")
 
 
 def test_a_named_set_has_the_data_sets_own_ids():
@@ -149,3 +149,13 @@ def test_nor_do_anomaly_masks():
     assert alone["results"]["anomaly"] == expected
     assert "could not be drawn" not in Path("alone/run.log").read_text()
     call("uqrun-report", "alone", "beside", "--out", "report")
+
+
+def test_a_mean_over_one_image_has_no_interval(store):
+    write_anomalies()
+    for path in Path("anomaly").glob("*/[234].png"):
+        path.unlink()
+    result = run("run", store, *ROADS, *ANOMALY)["results"]["anomaly"]
+    assert "per_image" in result["detection"]["entropy"]
+    assert "per_image" not in result["intervals"]["detection"]["entropy"]
+    call("uqrun-report", "run", "--out", "report", "--figures", "none")

@@ -35,6 +35,7 @@ class Data(Splits):
     splitting: Splitting
     missing: dict[str, str]  # the test sets that could not be had, and why
     skipped: list[str]  # the files that `skip_bad` left out, and why
+    notes: dict[str, list[str]]  # for each test set, what a reader of its figures must be told
 
     @cached_property
     def training_windows(self) -> ImageSet:

@@ -40,7 +40,8 @@ def split_folders(root: Path) -> dict[str, Path]:
         return {UNSPLIT: root} | splits
     if others:
         raise Refusal(
-            f"{root} has folders that are not train, val, test or ood: {', '.join(others)}."
+            f"{root} has folders that are not train, val, test or ood: {', '.join(others)}. "
+            "Move them, or list the files in a CSV file for dataset=manifest."
         )
     return splits
 

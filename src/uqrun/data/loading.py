@@ -9,7 +9,7 @@ from uqrun.core.task import Task
 from uqrun.data.dataset import Data, Dataset
 from uqrun.data.decoding import decode, list_splits
 from uqrun.data.image_set import ImageSet
-from uqrun.data.memory import SplitMemory, keep_splits
+from uqrun.data.memory import USED, SplitMemory, keep_splits
 from uqrun.data.readers.base import Listing
 from uqrun.data.readers.named_test import speaking_of
 from uqrun.data.screening import Screening
@@ -53,6 +53,7 @@ def load(dataset: Dataset, task: Task, given: Given | None = None) -> Data:
         splitting=dataset.splitting,
         missing=listing.missing,
         skipped=screening.skipped,
+        notes=_notes_on_shared_groups(splits, given),
     )
 
 
@@ -68,6 +69,8 @@ def _own_splits(
     splits = dataset.splitting.split(screened)
     if given and given.memory:
         splits = keep_splits(splits, given.memory)
+        if not len(splits.tests["test"]):
+            raise Refusal("The weights were trained or fitted on all these images. Give others.")
     require_groups_apart(splits)
     for name in ("test",) if given else ("train", "val", "calib", "test"):
         _check_classes(name, splits.by_name()[name])
@@ -113,6 +116,23 @@ def _named_tests(
     return sets
 
 
+def _notes_on_shared_groups(splits: Splits, given: Given | None) -> dict[str, list[str]]:
+    """Other data is not refused for this, since two sites may each have a patient 1."""
+    memories = [SplitMemory.of(splits), *([given.memory] if given and given.memory else [])]
+    used = {
+        group for memory in memories for split in USED for group in memory.groups[split].tolist()
+    }
+    notes = {}
+    for name, images in splits.tests.items():
+        shared = sorted(used.intersection(images.groups.tolist()) - {""})
+        if shared:
+            notes[name] = [
+                f"{len(shared)} of its groups, such as {shared[0]}, have the names of groups that "
+                "were trained or fitted on, so its results may be too good"
+            ]
+    return notes
+
+
 def _check_classes(split: str, images: ImageSet) -> None:
     if not images.class_counts.any():
         raise Refusal(
@@ -121,4 +141,4 @@ def _check_classes(split: str, images: ImageSet) -> None:
         )
     absent = [images.task.classes[label] for label in np.flatnonzero(images.class_counts == 0)]
     if absent:
-        log.info("%d classes do not occur in %s: %s", len(absent), split, ", ".join(absent[:10]))
+        log.info("%d class(es) do not occur in %s: %s", len(absent), split, ", ".join(absent[:10]))

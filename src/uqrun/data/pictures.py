@@ -16,6 +16,7 @@ from uqrun.core.task import Task
 from uqrun.data.bands import Bands, read_bands
 from uqrun.data.images import read_image, read_image_as_0_1_did, resized
 
+SAMPLED_SIDE = 64  # about how many rows and columns show an image's scale
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # as Pillow turns RGB to grey
 
 
@@ -126,9 +127,26 @@ def _at_depth_of(task: Task, bands: Bands) -> Bands:
                 "save them all alike, or set dataset.range=[LOW,HIGH]"
             )
         return Bands(values.astype(np.uint8, copy=False))  # a repeated byte's low half is itself
-    _, high = task.value_range
+    low, high = task.value_range
     if values.dtype != np.uint8 or 1 < high <= 255:
+        _require_same_scale(bands, low, high)
         return bands
     if high < 2**15:
         raise ValueError(f"it has 8 bits, where the data set's values run up to {high:g}")
     return Bands(values.astype(np.uint16) * 257)
+
+
+def _require_same_scale(bands: Bands, low: float, high: float) -> None:
+    """Refuse what is far brighter throughout, and fractions of 1 where the range is of counts."""
+    step = max(bands.values.shape[1:]) // SAMPLED_SIDE + 1
+    sample = bands.values[:, ::step, ::step]
+    sample = sample[bands.are_valid(sample)]
+    if not sample.any():
+        return
+    is_far_above = np.median(sample) > high + 2 * (high - low)
+    are_fractions = sample.dtype.kind == "f" and np.abs(sample).max() <= 1
+    if is_far_above or (are_fractions and high >= 255 and float(high).is_integer()):
+        raise ValueError(
+            f"its values run from {sample.min():g} to {sample.max():g}, where the data set's run "
+            f"from {low:g} to {high:g}; save them all on one scale"
+        )

@@ -92,7 +92,8 @@ def require_groups_apart(splits: Splits) -> None:
     if shared:
         raise Refusal(
             f"{len(shared):,} group(s) are in two splits, so the results would be too good: "
-            f"{next(iter(shared.values()))}. Keep each in one. Or else: {HOW_TO_REGROUP}"
+            f"{next(iter(shared.values()))}. Keep each in one, unless the groups are wrong. "
+            f"{HOW_TO_REGROUP}"
         )
 
 

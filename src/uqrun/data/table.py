@@ -24,6 +24,7 @@ class Table:
     file: Path
     cells: dict[Column, list[str]]  # for each column that it has
     line_numbers: list[int]
+    header: list[str]
 
     def paths(self, column: Column) -> list[Path]:
         """Relative ones start at the table's own folder."""
@@ -92,7 +93,9 @@ def _check_header(
 def _table(
     file: Path, places: dict[Column, int], rows: list[list[str]], header_number: int
 ) -> Table:
-    table = Table(file, cells={column: [] for column in places}, line_numbers=[])
+    table = Table(
+        file, cells={column: [] for column in places}, line_numbers=[], header=rows[header_number]
+    )
     for line_number, row in enumerate(rows[header_number + 1 :], start=header_number + 2):
         if not "".join(row).strip():
             continue

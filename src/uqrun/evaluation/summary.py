@@ -44,7 +44,7 @@ def summarise(metrics: SetMetrics) -> Summary:
 
 def _notes(metrics: SetMetrics) -> list[str]:
     """What a reader of the set's figures must be told."""
-    notes = []
+    notes = list(metrics.info.notes)
     if metrics.info.has_too_few_groups:
         notes.append(
             f"with only {metrics.info.group_count} group(s), its intervals are by image "

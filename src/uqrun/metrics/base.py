@@ -36,6 +36,7 @@ class SetInfo:
     fingerprint: str
     scores: Sequence[Score]
     groups: np.ndarray | None = None  # the number of each image's
+    notes: Sequence[str] = ()  # what a reader of its figures must be told
     has_unknown_labels: bool = False
     lends_negatives: bool = False  # to a set that has only unknown labels
     has_conformal_sets: bool = False

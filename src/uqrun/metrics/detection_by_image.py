@@ -58,6 +58,8 @@ class DetectionByImage(Accumulator):
             return {}
         images = resampling.total(self.images)
         totals = resampling.total(self.totals)
+        if self.images[:, 0].count_nonzero() < 2:
+            totals[1:] = torch.nan  # one block has no spread to give an interval
         return {
             f"detection.{score.name}.per_image.{metric}": totals[:, number, place]
             / images[:, number]

@@ -72,6 +72,7 @@ def score_test_sets(
             images=len(images),
             fingerprint=images.fingerprint,
             groups=images.group_numbers,
+            notes=data.notes.get(name, ()),
             scores=predictor.scores,
             has_unknown_labels=images.unknown_count > 0,
             lends_negatives=name == "test" and some_set_lacks_negatives,

@@ -171,7 +171,7 @@ def _per_class(canvas: Canvas, table: Table, task: Task) -> Figure:
         title=f"Classes on test{selection}",
         xlabel="IoU (%)" if task.segmentation else "Errors (%)",
         xlim=(0, None),
-        ylim=(len(shown) - 0.5, -0.5),
+        ylim=(max(1, len(shown)) - 0.5, -0.5),
     )
     return figure
 

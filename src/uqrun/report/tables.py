@@ -82,7 +82,7 @@ def _text_table(study: Study, table: Table) -> TextTable:
     if with_costs:
         header += ["Train (s)", "Test (s)", "Parameters"]
     result = table.rows[0].first_run.results[table.test_set]
-    own_size = "" if with_costs else f", {result['images']:,} images"
+    own_size = "" if with_costs else f", with its own {result['images']:,} images"
     return TextTable(
         title="; ".join([f"{study.title}: {table.test_set}{own_size}", *result["notes"]]),
         test_set=table.test_set,

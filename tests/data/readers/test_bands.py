@@ -149,3 +149,11 @@ def test_a_release_0_1_run_keeps_the_scaling_that_it_was_trained_with():
     save(Path("new/16.png"), grey.astype(np.uint16) * 256 + 99)
     deep, shallow = load(ROOT / "tests/stored/schema_1_dec").predict("new")
     np.testing.assert_allclose(deep.probs, shallow.probs, atol=1e-6)
+
+
+@pytest.mark.parametrize("factor", [np.uint16(16), np.float32(1 / 4096)])
+def test_a_file_on_another_scale_is_not_predicted(factor):
+    scan = write_scans(tiff(), 1, np.uint16, 0, 4096)[0]
+    run("run", *SCANS, "trainer.epochs=1")
+    tiff()(Path("other.tif"), scan * factor)
+    assert "on one scale" in refused("run", "other.tif", "--out", "out", command="uqrun-predict")

@@ -1,6 +1,8 @@
 """Users' own data, listed in a CSV file with a label or a mask for each image."""
 
+import logging
 import os
+import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +18,10 @@ from uqrun.data.sources import Item
 from uqrun.data.table import Column, Table, read_table
 from uqrun.errors import Refusal, suggest
 
+log = logging.getLogger(__name__)
+
 Headers = dict[Column, str]
+LIKE_A_GROUP = re.compile(r"patient|subject|site|clip|video", re.IGNORECASE)
 
 
 @dataclass(kw_only=True)
@@ -68,6 +73,9 @@ class _Row:
 
 
 def _rows(table: Table, grouping: Grouping) -> list[_Row]:
+    if "group" not in table.cells and grouping.rule is None:
+        for header in filter(LIKE_A_GROUP.search, table.header):
+            log.warning("If %s names groups, add: \"dataset.columns={group:'%s'}\"", header, header)
     rows = []
     cells = zip(table.paths("image"), table.names("split"), table.names("group"))
     for line_number, (image, split, group) in zip(table.line_numbers, cells):

@@ -54,7 +54,9 @@ class ClassReader(OwnReader):
                 items.setdefault(one.split, []).append(item)
         strays = sorted(self._present - {*labels, *unknown, *ignored})
         problems = problems + [
-            f"{name}: it is in none of dataset.classes, ood_classes and ignore" for name in strays
+            f"{name}: it is in none of the classes, dataset.ood_classes and dataset.ignore. "
+            f"{suggest(name, labels)}"
+            for name in strays
         ]
         splits = {split: Files(found, skip_bad=self.skip_bad) for split, found in items.items()}
         return Found(splits, problems)
