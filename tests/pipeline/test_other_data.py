@@ -159,3 +159,15 @@ def test_a_mean_over_one_image_has_no_interval(store):
     assert "per_image" in result["detection"]["entropy"]
     assert "per_image" not in result["intervals"]["detection"]["entropy"]
     call("uqrun-report", "run", "--out", "report", "--figures", "none")
+
+
+@pytest.mark.parametrize("setting", ["ignore", "ood_classes"])
+def test_a_named_set_cannot_renumber_the_models_classes(trained, setting):
+    write_site("site")
+    named = ["+tests.site.root=site", f"+tests.site.{setting}=[cat]"]
+    assert "numbered differently" in refused("weights=trained", *named)
+
+
+def test_nor_can_an_ignored_id_of_its_masks():
+    write_anomalies()
+    assert "set tests.anomaly.ids" in refused(*ROADS, ANOMALY[0], "+tests.anomaly.ignore=[0]")

@@ -49,7 +49,14 @@ class NamedTest:
         if self.unknown and self.root.is_dir():
             return Files(self._all_unknown(), skip_bad=self.skip_bad), []
 
-        found = self.reader(task).found
+        reader = self.reader(task)
+        if not self.unknown and tuple(reader.describe().classes) != task.classes:
+            raise Refusal(
+                "Its classes would be numbered differently from the model's. dataset.ignore and "
+                "dataset.ood_classes cannot name a class of the model; for masks, set dataset.ids. "
+                "COCO's JSON needs a model whose first class is background."
+            )
+        found = reader.found
         splits = list(found.splits.values())
         items = [item for files in splits for item in files.items]
         if self.unknown:
