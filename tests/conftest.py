@@ -3,6 +3,10 @@
 import inspect
 import os
 
+# Before torch is imported. With one thread the sums, and so the results, do not depend on the
+# number of cores, and the tests can run side by side.
+os.environ["OMP_NUM_THREADS"] = "1"
+
 import on_gpu
 import pytest
 from commands import ROOT, refused

@@ -36,7 +36,8 @@ def trained():
 
 def test_a_finished_run_scores_anomaly_masks_as_scikit_learn_does(store):
     write_anomalies()
-    run("trained", store, *ROADS)
+    # A network that has learnt nothing gives all pixels one entropy, and so only ties to rank.
+    run("trained", store, *ROADS, "trainer.epochs=12", "optimizer.lr=0.03")
     found = run("run", "weights=trained", *ANOMALY, "save_predictions=true", "figures=true")
     result = found["results"]["anomaly"]
     arrays = saved("run", "anomaly")
@@ -44,6 +45,7 @@ def test_a_finished_run_scores_anomaly_masks_as_scikit_learn_does(store):
     def expected(scores, labels):
         return reference.detection(scores[labels == UNCLASSED], scores[labels == OOD])
 
+    assert arrays["entropy"].std() > 0.05
     detection = dict(result["detection"]["entropy"])
     by_image = [expected(*pair) for pair in zip(arrays["entropy"][1:], arrays["labels"][1:])]
     means = {name: np.mean([values[name] for values in by_image]) for name in by_image[0]}
