@@ -17,6 +17,8 @@ seed: 0
 num_estimators: null
 member: 0
 weights: null
+start_from: null
+weights_key: null
 tests: {}
 shifts: []
 severities: [1, 2, 3, 4, 5]
@@ -26,6 +28,8 @@ output_dir: outputs
 save_predictions: false
 figures: true
 tensorboard: false
+trackers: []
+extra_metrics: {}
 retrain: false
 prepare: false
 trust_code: false

@@ -17,15 +17,16 @@ dataset:
   classes: 151  # named by their ids, as objectInfo150.txt lists them
   ids: null
   ignore: [0]
-  size: null
   tile: [512, 512]
   ood_classes: []
   colors: []
   skip_bad: false
   score_at: labels
   flip: true
-  zoom: 0.2
+  scale: [0.5, 2]
 
 trainer:
-  epochs: 50
   batch_size: 8
+
+suggested:
+  dataset: {epochs: 50}

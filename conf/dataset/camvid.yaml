@@ -11,5 +11,7 @@ dataset:
   zoom: 0.2
 
 trainer:
-  epochs: 60
   batch_size: 8
+
+suggested:
+  dataset: {epochs: 60}

@@ -46,5 +46,7 @@ dataset:
   zoom: 0.2
 
 trainer:
-  epochs: 50
   batch_size: 8
+
+suggested:
+  dataset: {epochs: 50}

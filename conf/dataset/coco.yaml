@@ -11,10 +11,11 @@ dataset:
   ood_classes: []
   group: folder
   skip_bad: false
-  size: null
   score_at: labels
   zoom: 0.2
 
 trainer:
-  epochs: 60
   batch_size: 8
+
+suggested:
+  dataset: {epochs: 60}

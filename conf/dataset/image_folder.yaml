@@ -11,9 +11,10 @@ dataset:
   ood_classes: []
   group: folder
   skip_bad: false
-  size: null
   shift: 2
 
 trainer:
-  epochs: 20
   batch_size: 32
+
+suggested:
+  dataset: {epochs: 20}

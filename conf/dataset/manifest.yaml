@@ -12,9 +12,10 @@ dataset:
   ood_classes: []
   group: null
   skip_bad: false
-  size: null
   shift: 2
 
 trainer:
-  epochs: 20
   batch_size: 32
+
+suggested:
+  dataset: {epochs: 20}

@@ -15,10 +15,11 @@ dataset:
   colors: []
   group: folder
   skip_bad: false
-  size: null
   score_at: labels
   zoom: 0.2
 
 trainer:
-  epochs: 60
   batch_size: 8
+
+suggested:
+  dataset: {epochs: 60}

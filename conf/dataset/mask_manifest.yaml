@@ -14,10 +14,11 @@ dataset:
   colors: []
   group: null
   skip_bad: false
-  size: null
   score_at: labels
   zoom: 0.2
 
 trainer:
-  epochs: 60
   batch_size: 8
+
+suggested:
+  dataset: {epochs: 60}

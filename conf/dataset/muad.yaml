@@ -12,5 +12,7 @@ dataset:
   flip: true
 
 trainer:
-  epochs: 50
   batch_size: 10
+
+suggested:
+  dataset: {epochs: 50}

@@ -13,8 +13,8 @@ dataset:
   flip: true
 
 trainer:
-  epochs: 50
   batch_size: 8
 
 suggested:
+  dataset: {epochs: 50}
   mcbn: {mc_batch_size: 8}

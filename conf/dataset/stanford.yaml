@@ -13,5 +13,7 @@ dataset:
   held_out: 0.2
 
 trainer:
-  epochs: 60
   batch_size: 8
+
+suggested:
+  dataset: {epochs: 60}

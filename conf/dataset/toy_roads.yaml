@@ -10,10 +10,10 @@ dataset:
   flip: true
 
 trainer:
-  epochs: 6
   batch_size: 8
 
 suggested:
+  dataset: {epochs: 6}
   small_unet: {width: 16}
   adam: {lr: 5e-3}
   adamw: {lr: 5e-3}

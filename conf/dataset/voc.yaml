@@ -18,7 +18,6 @@ dataset:
     motorbike, person, pottedplant, sheep, sofa, train, tvmonitor]
   ids: null
   ignore: [255]
-  size: null
   tile: [512, 512]
   ood_classes: []
   colors: []
@@ -28,5 +27,7 @@ dataset:
   zoom: 0.2
 
 trainer:
-  epochs: 50
   batch_size: 8
+
+suggested:
+  dataset: {epochs: 50}

@@ -1,7 +1,9 @@
 _target_: uqrun.training.optimizers.Sgd
-lr: ${oc.select:suggested.sgd.lr,0.05}
+lr: ${auto_if_fine_tuning:${oc.select:suggested.sgd.lr,0.05}}
+backbone_lr: null
 weight_decay: ${oc.select:suggested.sgd.weight_decay,0}
 momentum: ${oc.select:suggested.sgd.momentum,0.9}
+nesterov: ${oc.select:suggested.sgd.nesterov,false}
 schedule: one_cycle
 step_epochs: 20
 step_factor: 0.1

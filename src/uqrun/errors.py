@@ -1,9 +1,11 @@
 """The error that users are meant to read, and phrases for it."""
 
 import difflib
+import importlib.util
 from collections.abc import Iterable
 
 MOST_NAMES_OFFERED = 40
+MOST_NAMES_SHOWN = 6
 
 
 class Refusal(Exception):
@@ -18,6 +20,20 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(word, names, n=1):
         return f"Did you mean {nearest[0]}?"
     return f"Choose from: {', '.join(names[:MOST_NAMES_OFFERED])}."
+
+
+def require_extra(package: str, user: str) -> None:
+    """`user` is the setting that needs it."""
+    if not importlib.util.find_spec(package):
+        raise Refusal(f"{user} needs {package}. Install it with: pip install {package}")
+
+
+def some_of(names: Iterable[str]) -> str:
+    """The first few, and the count of the rest."""
+    names = list(names)
+    shown = ", ".join(names[:MOST_NAMES_SHOWN])
+    rest = len(names) - MOST_NAMES_SHOWN
+    return f"{shown} and {rest:,} more" if rest > 0 else shown
 
 
 def listed(heading: str, lines: Iterable[str]) -> str:

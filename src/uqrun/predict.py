@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from uqrun.pipeline.saved_run import SavedRun
+from uqrun.runtime.device import left_as_it_was
 
 
 def load(run_dir: str | Path, device: str = "auto", *, trust_code: bool = False) -> SavedRun:
@@ -10,4 +11,5 @@ def load(run_dir: str | Path, device: str = "auto", *, trust_code: bool = False)
 
     `trust_code` lets the folder name code outside uqrun, such as a model of your own.
     """
-    return SavedRun(Path(run_dir), device, trust_code=trust_code)
+    with left_as_it_was():
+        return SavedRun(Path(run_dir), device, trust_code=trust_code)

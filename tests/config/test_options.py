@@ -36,9 +36,9 @@ def test_every_option_passes_its_own_checks(choice):
         with pytest.raises(Refusal, match="must be set"):
             resolved(composed(choice))
         return
-    cfg = composed(choice)
-    assert make_plan(resolved(cfg), "launch").training.epochs > 0
-    readers = "".join(path.read_text() for path in (ROOT / "conf").glob("*/*.yaml"))
+    cfg = composed(choice, *["model.description='{}'"] * (choice == "model=transformers"))
+    assert make_plan(resolved(cfg), "launch").training.epochs_for(100) > 0
+    readers = "".join(path.read_text() for path in (ROOT / "conf").rglob("*.yaml"))
     assert all(
         f"suggested.{key}," in readers for key, _ in flatten(OmegaConf.to_container(cfg.suggested))
     )

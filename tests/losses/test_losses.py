@@ -75,7 +75,7 @@ def test_focal_and_dice_by_hand():
 def test_evidence_is_not_scored_with_a_softmax():
     prediction = pool([torch.tensor([[4.0, 0, 0]])], Evidential(evidence="relu"), inputs=None)
     torch.testing.assert_close(prediction.log_probs.exp(), torch.tensor([[5, 1, 1]]) / 7)
-    assert prediction.draws.loss_scores["vacuity"] == pytest.approx(3 / 7)
+    assert prediction.draws.given_scores["vacuity"] == pytest.approx(3 / 7)
 
 
 def test_dec_terms_match_torch_distributions():

@@ -1,14 +1,10 @@
-import pytest
 from commands import DIGITS, ROADS, run
 
 
-def test_an_ensemble_of_one_network_twice_is_that_network(store):
-    single = run("single", store, *DIGITS, "method=baseline")["results"]["test"]
-    twice = run("twice", *DIGITS, "method=ensemble", "weights=[single,single/weights.safetensors]")[
-        "results"
-    ]["test"]
-    assert twice["nll"] == pytest.approx(single["nll"], abs=1e-6)
-    assert twice["mutual_information"] == pytest.approx(0, abs=1e-6)
+def test_one_network_given_twice_is_no_ensemble(store, refusal):
+    run("single", store, *DIGITS, "method=baseline")
+    twice = "weights=[single,single/weights.safetensors]"
+    assert "the same weights" in refusal(*DIGITS, "method=ensemble", twice)
 
 
 def test_members_are_shared_with_the_baseline_and_with_no_other_seed():

@@ -14,10 +14,10 @@ def test_every_method_runs_on_both_tasks(task, method):
     assert test["intervals"]["nll"][0] < test["nll"] < test["intervals"]["nll"][1]
     assert (
         test["mutual_information"] is None
-        if method == "baseline"
+        if method in ("baseline", "sngp")
         else test["mutual_information"] > 0
     )
-    assert ("energy" in metrics["results"]["ood"]["detection"]) == (method == "baseline")
+    assert ("energy" in metrics["results"]["ood"]["detection"]) == (method in ("baseline", "sngp"))
     assert read("run/status.json")["state"] == "finished"
 
 

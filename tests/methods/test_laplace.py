@@ -3,11 +3,12 @@ from pathlib import Path
 import pytest
 import torch
 from commands import DIGITS, run
-from networks import NETWORKS, draws, warmed
-from parts import Laplace, make_task
+from networks import NETWORKS, draws, task_for, warmed
+from parts import Laplace
 from torch import nn
 
 from uqrun.methods import laplace
+from uqrun.models.layers import last_layer
 
 
 @pytest.mark.parametrize("case", ["one image", "many images", "convolution"])
@@ -59,7 +60,8 @@ def test_what_laplace_holds_does_not_grow_with_the_draws(store):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_laplace_at_the_mode_is_the_network(name):
     network, x = warmed(name), torch.randn(2, 3, 28, 28)
-    mode, expected = laplace.weight_matrix(laplace.last_layer(network, make_task())), network(x)
+    task = task_for(network, x)
+    mode, expected = laplace.weight_matrix(last_layer(network, task, "")), network(x)
     found = draws(Laplace(), network, x, {"weights": torch.stack([mode, 2 * mode])})
     torch.testing.assert_close(found, torch.stack([expected, 2 * expected]), atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(network(x), expected, atol=0, rtol=0)

@@ -1,10 +1,12 @@
 import copy
+from unittest import mock
 
 import numpy as np
+import plugins
 import pytest
 import torch
 import torch.nn.functional as F
-from commands import run, saved
+from commands import DIGITS, run, saved
 from networks import NETWORKS, draws, warmed
 from parts import McDropout, make_task
 from torch import nn
@@ -21,7 +23,8 @@ def test_the_fast_path_of_mc_dropout_gives_the_plain_one(name, last_layer):
     with DropoutCounter() as counter:
         network(x)
     torch.manual_seed(0)
-    masks = DropoutSampler(4, calls_to_skip=counter.calls - 1 if last_layer else 0, stratified=True)
+    sampled = range(counter.calls if last_layer else 1, counter.calls + 1)
+    masks = DropoutSampler(4, sampled, stratified=True)
     for draw in found:
         with masks:
             torch.testing.assert_close(draw, network(x), atol=1e-4, rtol=1e-4)
@@ -58,7 +61,7 @@ def test_draws_never_repeat_the_batch():
 @pytest.mark.parametrize(("rate", "count"), [(0.1, 10), (0.25, 10), (0.5, 3), (0.03, 7)])
 def test_each_stratified_draw_is_an_ordinary_mask(rate, count):
     torch.manual_seed(0)
-    masks, found = DropoutSampler(count, calls_to_skip=0, stratified=True), []
+    masks, found = DropoutSampler(count, [1, 2], stratified=True), []
     for _ in range(count):
         with masks:
             found.append([F.dropout(torch.ones(100_000), rate, False).numpy() for _ in range(2)])
@@ -98,3 +101,31 @@ def test_stratified_masks_cut_the_variance_of_a_trained_unet(store):
         samples.mean(0) - probs("method.masks=independent", "num_estimators=400")
     ).mean()
     assert bias < 2 * (variances["stratified"] / 10 + variances["independent"] / 40)
+
+
+def test_alpha_dropout_gives_the_values_of_torchs():
+    torch.manual_seed(0)
+    x = torch.full((1, 50_000), 0.7)
+    with DropoutSampler(1, [1], stratified=False):
+        found = F.alpha_dropout(x, 0.2)
+    expected = F.alpha_dropout(x, 0.2, training=True)
+    torch.testing.assert_close(found.unique(), expected.unique())
+    assert float(found.mean()) == pytest.approx(float(expected.mean()), abs=0.02)
+
+
+def test_a_network_with_only_alpha_dropout_is_sampled():
+    found = run("run", *DIGITS, "model=custom", "model._target_=own_models.with_selu")
+    assert found["results"]["test"]["mutual_information"] > 1e-4
+
+
+def test_what_comes_before_dropout_runs_once_in_a_network_that_cannot_be_traced():
+    network = plugins.Plain(3, 4).eval()
+    network.fc = nn.Sequential(nn.Dropout(0.5), network.fc).eval()
+    method = McDropout(num_estimators=5)
+    method.setup(network, {}, make_task())
+    with mock.patch.object(
+        nn.Conv2d, "forward", autospec=True, side_effect=nn.Conv2d.forward
+    ) as conv:
+        found = list(method.draws(torch.randn(2, 3, 28, 28)))
+    assert (len(found), conv.call_count) == (5, 1)
+    assert not torch.equal(found[0], found[1])

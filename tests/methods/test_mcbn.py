@@ -2,9 +2,10 @@ import copy
 
 import pytest
 import torch
-from commands import ROADS
+from commands import DIGITS, QUICK, ROADS, run
 from networks import draws, warmed
 from parts import Mcbn
+from safetensors.torch import load_file
 from torch import nn
 
 from uqrun.models.batch_norm import measure_statistics
@@ -50,3 +51,11 @@ def test_an_mcbn_draw_is_what_training_mode_gives_on_its_batch(name):
         module.training = isinstance(module, nn.BatchNorm2d)
     torch.testing.assert_close(found[0], network(batches[0]), atol=2e-3, rtol=1e-3)
     assert not torch.allclose(found[0], found[1], atol=1e-3)
+
+
+@pytest.mark.parametrize("method", ["swag", "mcbn"])
+def test_batch_norm_that_the_network_keeps_frozen_is_not_measured_again(method):
+    model = ["model=custom", "model._target_=own_models.WithFrozenNorm"]
+    run("run", *DIGITS, *model, f"method={method}", *QUICK[method], "num_estimators=2")
+    measured = [name for name in load_file("run/fitted.safetensors") if "running_mean" in name]
+    assert measured == ["method.0.head.0.running_mean", "method.1.head.0.running_mean"]

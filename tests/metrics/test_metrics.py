@@ -14,7 +14,7 @@ from uqrun.metrics.base import SetInfo
 from uqrun.metrics.ranking import Ranking
 from uqrun.runtime.device import Runtime
 from uqrun.scores.entropy import Entropy
-from uqrun.scores.from_loss import FromLoss
+from uqrun.scores.given import Given
 from uqrun.scores.max_prob import MaxProb
 
 
@@ -25,7 +25,7 @@ def count(log_probs, labels, batch=1000, score=None, fingerprint="0" * 16, entro
         task=make_task(segmentation=labels.ndim > 1, classes=log_probs.shape[1]),
         images=len(labels),
         fingerprint=fingerprint,
-        scores=[MaxProb(), Entropy(), *([] if score is None else [FromLoss("energy")])],
+        scores=[MaxProb(), Entropy(), *([] if score is None else [Given("energy")])],
         has_unknown_labels=bool((labels == OOD).any()),
         entropy_on_val=entropy_threshold,
     )

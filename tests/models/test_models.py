@@ -1,18 +1,15 @@
 """Networks, and the loading of their weights."""
 
-import os
-from pathlib import Path
+from dataclasses import replace
 
 import plugins
 import pytest
 import torch
 from commands import DIGITS, run
-from parts import CNN, LeNet, UNet
+from networks import smp, timm
+from parts import CNN, LeNet, UNet, make_task
 
-from uqrun.errors import Refusal
-from uqrun.models import weights
-from uqrun.models.from_smp import Smp
-from uqrun.models.from_timm import timm_classifier
+from uqrun.models.resnet import ResNet
 
 CUSTOM = [*DIGITS, "model=custom", "model._target_=plugins.Plain"]
 
@@ -20,9 +17,10 @@ CUSTOM = [*DIGITS, "model=custom", "model._target_=plugins.Plain"]
 @pytest.mark.parametrize("size", [(100, 75), (75, 100), (5, 9)])
 def test_any_size_works(size):
     x = torch.randn(2, 2, *size)
-    for network in UNet(2, 3, width=2), Smp(2, 3, "fpn", "tu-resnet10t", False, 0.1):
+    task = replace(make_task(classes=3, size=size), mean=(0, 0), std=(1, 1))
+    for network in UNet(2, 3, width=2), smp("fpn", "tu-resnet10t", task):
         assert network.eval()(x).shape == (2, 3, *size)
-    for network in CNN(2, 3), LeNet(2, 3), timm_classifier(2, 3, "test_vit", False, 0.1):
+    for network in CNN(2, 3), LeNet(2, 3), timm("test_vit", task), ResNet(2, 3, 0.1):
         assert network(x).shape == (2, 3)
 
 
@@ -34,38 +32,6 @@ def test_small_unet_has_the_published_layout():
     up = [256, 128, 128, 64, 64, 32, 32, 32]
     assert [outputs for outputs, _ in shapes] == [*down, *up, 15]
     assert [inputs for _, inputs in shapes[10:18:2]] == [512, 256, 128, 64]
-
-
-@pytest.mark.parametrize(
-    "wrap",
-    [
-        lambda state: state,
-        lambda state: {f"module.{name}": tensor for name, tensor in reversed(state.items())},
-        lambda state: {
-            "epoch": 3,
-            "state_dict": {f"model.{name}": tensor for name, tensor in state.items()},
-        },
-        lambda state: {
-            f"layer{i}.{name.rpartition('.')[2]}": tensor
-            for i, (name, tensor) in enumerate(state.items())
-        },
-    ],
-)
-def test_weights_load_as_people_save_them(wrap):
-    state = LeNet(1, 10).state_dict()
-    torch.save(wrap(state), "saved.pth")
-    torch.testing.assert_close(weights.read_for(LeNet(1, 10), "saved.pth"), state, atol=0, rtol=0)
-
-
-def test_a_pickle_never_runs(tmp_path):
-    class Payload:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "ran"),)
-
-    torch.save({"weight": Payload()}, "saved.pth")
-    with pytest.raises(Refusal, match="could run code"):
-        weights.read(Path("saved.pth"))
-    assert not (tmp_path / "ran").exists()
 
 
 def test_weights_that_do_not_fit_are_refused(refusal, tmp_path):
@@ -89,7 +55,8 @@ def test_a_run_can_be_scored_again_in_its_own_folder(store, tmp_path):
     [
         ("softmax", "ends in a softmax"),
         ("log_softmax", "ends in a log_softmax"),
-        ("dict", "returns a dict"),
+        ("unnamed", "it returns a dict with a, b in it"),
+        ("sigmoid", "ends in a sigmoid"),
         (
             "short",
             "outputs of shape [1, 10] for inputs of shape [1, 1, 28, 28], "

@@ -7,12 +7,23 @@ from parts import CNN, LeNet, UNet, make_task
 from uqrun.models.from_smp import Smp
 from uqrun.models.from_timm import timm_classifier
 
+
+def smp(architecture, encoder, task=None):
+    task = task or make_task(segmentation=True)
+    return Smp(task, architecture, encoder, False, 0.2, normalise=False, description=None)
+
+
+def timm(name, task=None, **settings):
+    settings = {"normalise": False, "min_size": 0, "native_size": False} | settings
+    return timm_classifier(task or make_task(), name, pretrained=False, dropout=0.2, **settings)
+
+
 NETWORKS = {
     "cnn": lambda: CNN(3, 4),
     "lenet": lambda: LeNet(3, 4),
     "unet": lambda: UNet(3, 4, width=4),
-    "smp": lambda: Smp(3, 4, "unet", "tu-test_efficientnet", False, 0.2),
-    "timm": lambda: timm_classifier(3, 4, "test_resnet", False, 0.2),
+    "smp": lambda: smp("unet", "tu-test_efficientnet"),
+    "timm": lambda: timm("test_resnet"),
     "untraceable": lambda: plugins.Functional(3, 4),
 }
 
@@ -26,7 +37,11 @@ def warmed(name):
     return network.eval().requires_grad_(False)
 
 
+def task_for(network, x):
+    return make_task(segmentation=network(x).ndim == 4, size=tuple(x.shape[-2:]))
+
+
 def draws(method, network, x, state=None, seed=0):
-    method.setup(network, state or {}, make_task(size=tuple(x.shape[-2:])))
+    method.setup(network, state or {}, task_for(network, x))
     torch.manual_seed(seed)
     return torch.stack([outputs.clone() for outputs in method.draws(x)])

@@ -48,7 +48,7 @@ Tta = constructor("method", "tta")
 
 @cache
 def dataset_settings(option):
-    return OmegaConf.to_container(composed(f"dataset={option}").dataset)
+    return OmegaConf.to_container(composed(f"dataset={option}").dataset, resolve=True)
 
 
 def load_dataset(option, data_dir="data", **settings):

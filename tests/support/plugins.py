@@ -20,10 +20,12 @@ class Plain(nn.Module):
     def forward(self, x):
         x = self.norm(self.conv(x)).relu()
         x = self.fc(x.view(len(x), -1))  # forbids both channels-last and tracing
+        if self.ending == "sigmoid":
+            return x.sigmoid()
         return {
             "softmax": x.softmax(1),
             "log_softmax": x.log_softmax(1),
-            "dict": {"out": x},
+            "unnamed": {"a": x, "b": x},
             "short": x[:, 1:],
         }.get(self.ending, x)
 

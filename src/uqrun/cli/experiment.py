@@ -9,9 +9,9 @@ from uqrun.cli.job import Job
 from uqrun.cli.run_writer import RunWriter
 from uqrun.config.plan import make_plan
 from uqrun.config.registry import with_stable_ids
-from uqrun.config.trust import require_own_parts
+from uqrun.config.trust import require_own_parts, require_plain_metrics
 from uqrun.pipeline.description import describe
-from uqrun.pipeline.run import checked_network, load_data, run
+from uqrun.pipeline.run import checked_network, run
 from uqrun.report.single_run import print_results
 from uqrun.runtime.device import start
 
@@ -23,6 +23,8 @@ def run_experiment(config: dict[str, Any], command: Command, job: Job) -> float 
     config = with_stable_ids(config)
     if config["trust_code"] is not True:
         require_own_parts(config["weights"], config, command.untyped_targets, "add trust_code=true")
+        if command.has_saved_run:
+            require_plain_metrics(config, command.typed_keys)
     plan = make_plan(config, job.launch, command.inherited)
     # Data is prepared on a login node, which need not have the GPU that the training will.
     device = "cpu" if config["prepare"] else plan.training.device
@@ -34,11 +36,11 @@ def run_experiment(config: dict[str, Any], command: Command, job: Job) -> float 
 
     if config["prepare"]:
         checked_network(plan, runtime)  # which fetches any pretrained weights
-        load_data(plan)
+        plan.load_data()
         log.info("The data is ready")
         return None
 
-    with closing(RunWriter(job.folder.working, job.launch, config, runtime)) as writer:
+    with closing(RunWriter(job.folder, job.launch, config, runtime)) as writer:
         results = run(plan, runtime, listener=writer)
         if runtime.leader:
             metrics = describe(results) | {"config": config, "choices": command.choices}

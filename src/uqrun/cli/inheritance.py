@@ -22,9 +22,21 @@ MADE_UP = "saved_run_"  # how the names of its options begin
 INHERITED_GROUPS = ("dataset", "model", "loss", "optimizer", "method", "calibration", "conformal")
 # Typing one of these as the run had it changes nothing. Typing any other group fits it again.
 SHAPE_THE_NETWORK = ("dataset", "model", "loss", "optimizer")
-INHERITED_SETTINGS = ("seed", "tests", "shifts", "severities", "save_predictions", "figures")
-INHERITED_TRAINER_SETTINGS = ("epochs", "batch_size", "eval_batch_size", "precision")
-ONLY_FOR_TRAINING = {"trainer": ("epochs",), "dataset": ("held_out", "test_share", "split_seed")}
+INHERITED_SETTINGS = (
+    "seed",
+    "tests",
+    "shifts",
+    "severities",
+    "save_predictions",
+    "figures",
+    "extra_metrics",
+)
+TRAINING_SETTINGS = ("epochs", "accumulate", "clip", "patience", "select")
+INHERITED_TRAINER_SETTINGS = (*TRAINING_SETTINGS, "batch_size", "eval_batch_size", "precision")
+ONLY_FOR_TRAINING = {
+    "trainer": TRAINING_SETTINGS,
+    "dataset": ("held_out", "test_share", "split_seed"),
+}
 
 
 def with_saved_runs(words: list[str]) -> list[str]:
@@ -63,6 +75,7 @@ class Command:
     choices: dict[str, Any]
     overrides: list[str]
     inherited: list[str]  # the groups whose option is the saved run's
+    has_saved_run: bool
 
     @classmethod
     def of(cls, context: Any, config: DictConfig) -> "Command":
@@ -75,13 +88,16 @@ class Command:
         overrides = list(context.overrides.task)
         if made_up:
             overrides[overrides.index(f"{GROUP}={made_up}")] = _weights_override(config.weights)
-        return cls(choices, overrides, inherited)
+        return cls(choices, overrides, inherited, has_saved_run=bool(made_up))
+
+    @property
+    def typed_keys(self) -> set[str]:
+        return {override.partition("=")[0].lstrip("+") for override in self.overrides}
 
     @property
     def untyped_targets(self) -> list[str]:
         """The groups whose code only the run's folder names."""
-        keys = {override.partition("=")[0].lstrip("+") for override in self.overrides}
-        return [group for group in self.inherited if f"{group}._target_" not in keys]
+        return [group for group in self.inherited if f"{group}._target_" not in self.typed_keys]
 
 
 def as_trained(config: dict[str, Any], choices: dict[str, Any], run: dict[str, Any]) -> list[str]:
@@ -91,6 +107,7 @@ def as_trained(config: dict[str, Any], choices: dict[str, Any], run: dict[str, A
     never was.
     """
     theirs = run["config"]
+    config["start_from"] = theirs["start_from"]
     ignored = []
     if config["optimizer"] != theirs["optimizer"]:
         ignored.append("optimizer")
@@ -149,9 +166,8 @@ def _register(name: str, weights: Any, run: dict[str, Any] | None) -> None:
     for node in (dataset, *config["tests"].values()):
         for key in node.keys() & {"root", "file"}:
             node[key] = _where_it_is(node[key], run)
-    if (
-        "classes" in dataset and not dataset["classes"] and not dataset.get("ids")
-    ):  # other data may lack some
+    has_unnamed_classes = "classes" in dataset and not (dataset["classes"] or dataset.get("ids"))
+    if has_unnamed_classes:  # other data may lack some of them
         left_out = [*dataset["ood_classes"], *dataset.get("ignore", ())]
         dataset["classes"] = [*_without_interpolations(run["task"]["classes"]), *left_out]
     for group in INHERITED_GROUPS:

@@ -44,6 +44,10 @@ class PredictionWriter:
             self._write_files(predicted)
         self._lines.append(self._line(predicted))
 
+    def _stem_of(self, predicted: Predicted) -> str:
+        assert predicted.path
+        return self._stems[predicted.path]
+
     def _clear_the_way(self) -> None:
         """Set aside what would be overwritten, be it the user's or an earlier command's."""
         names = [TABLE, CLASSES]
@@ -52,7 +56,7 @@ class PredictionWriter:
         run_folder.set_aside(self._folder, time.strftime("%Y-%m-%d_%H-%M-%S"), names)
 
     def _write_files(self, predicted: Predicted) -> None:
-        stem = self._folder / self._stems[predicted.path]
+        stem = self._folder / self._stem_of(predicted)
         _write_maps(predicted, Path(f"{stem}{MAPS}"))
         _write_labels(predicted, self._task, Path(f"{stem}{LABELS}"))
         if self._pictures:
@@ -76,7 +80,7 @@ class PredictionWriter:
             line[name] = float(f"{values.mean(dtype=np.float64):.7g}")
         if self._task.segmentation:
             line["accepted_share"] = round(float(predicted.accept.mean()), 6)
-            line["output"] = self._stems[predicted.path]
+            line["output"] = self._stem_of(predicted)
             return line
         if predicted.set is not None:
             line["set"] = "|".join(classes[label] for label in np.flatnonzero(predicted.set))

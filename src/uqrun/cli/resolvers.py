@@ -3,7 +3,7 @@
 import secrets
 import time
 
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 from uqrun.runtime import ranks
 from uqrun.storage.disk import user_cache
@@ -16,7 +16,21 @@ def register() -> str:
     OmegaConf.register_new_resolver("user_cache", lambda: str(user_cache()), replace=True)
     OmegaConf.register_new_resolver("if_leader", _if_leader, replace=True)
     OmegaConf.register_new_resolver("default_gpus", _default_gpus, replace=True)
+    OmegaConf.register_new_resolver("auto_unless_set", _auto_unless_set, replace=True)
+    OmegaConf.register_new_resolver("auto_if_fine_tuning", _auto_if_fine_tuning, replace=True)
     return launch
+
+
+def _auto_unless_set(key: str, otherwise: object, *, _root_: DictConfig) -> object:
+    """A key of `dataset` that nobody has set is null, or still points to what is suggested."""
+    dataset = _root_.dataset
+    is_set = not OmegaConf.is_interpolation(dataset, key) and dataset.get(key) is not None
+    return otherwise if is_set else "auto"
+
+
+def _auto_if_fine_tuning(otherwise: object, *, _root_: DictConfig) -> object:
+    is_fine_tuning = _root_.start_from or _root_.model.get("pretrained") is True
+    return "auto" if is_fine_tuning else otherwise
 
 
 def _if_leader(distributed: bool, value: object, otherwise: object) -> object:

@@ -1,14 +1,15 @@
 """Writing a run's folder. Only the leader does, though every rank hands it predictions."""
 
 import json
-from pathlib import Path
 from typing import Any
 
-from uqrun.cli.tensorboard_log import TensorBoardLog
+from uqrun.cli.job_folder import JobFolder
+from uqrun.cli.trackers import Trackers
 from uqrun.data.image_set import ImageSet
 from uqrun.data.memory import SplitMemory
 from uqrun.evaluation.loop import Sink
 from uqrun.evaluation.shards import Shards
+from uqrun.models.pretrained import input_settings_in
 from uqrun.models.weights import serialise
 from uqrun.pipeline.listener import Listener
 from uqrun.pipeline.origin import memory_of
@@ -20,28 +21,30 @@ from uqrun.storage.files import file_digest, write_arrays, write_bytes, write_cs
 
 
 class RunWriter(Listener):
-    def __init__(self, folder: Path, launch: str, config: dict[str, Any], runtime: Runtime) -> None:
-        self._folder = folder
+    def __init__(
+        self, folder: JobFolder, launch: str, config: dict[str, Any], runtime: Runtime
+    ) -> None:
+        self._folder = folder.working
+        self._name = str(folder.path)
         self._launch = launch
         self._config = config
         self._runtime = runtime
-        self._tensorboard: TensorBoardLog | None = None
+        self._trackers: Trackers | None = None
 
     def on_start(self) -> None:
         if not self._runtime.leader:
             return
         run_folder.set_aside(self._folder, self._launch, run_folder.RESULTS)
         (self._folder / run_folder.HISTORY).touch()
-        if self._config["tensorboard"]:
-            self._tensorboard = TensorBoardLog(self._folder / run_folder.TENSORBOARD)
+        self._trackers = Trackers(self._folder, self._name, self._config)
 
     def on_epoch(self, summary: dict[str, Any]) -> None:
         if not self._runtime.leader:
             return
         with (self._folder / run_folder.HISTORY).open("a") as history:
             history.write(json.dumps(summary) + "\n")
-        if self._tensorboard:
-            self._tensorboard.add_epoch(summary)
+        if self._trackers:
+            self._trackers.add_epoch(summary)
 
     def sinks_for(self, name: str, images: ImageSet) -> list[Sink]:
         if not self._config["save_predictions"]:
@@ -51,7 +54,8 @@ class RunWriter(Listener):
     def write(self, results: Results, metrics: dict[str, Any]) -> None:
         """metrics.json comes last, so that a folder which has it is whole."""
         folder = self._folder
-        write_bytes(folder / run_folder.WEIGHTS, serialise(results.predictor.weights))
+        notes = input_settings_in(self._config["model"])  # for whoever has only this file
+        write_bytes(folder / run_folder.WEIGHTS, serialise(results.predictor.weights, notes))
         write_bytes(folder / run_folder.FITTED, serialise(results.predictor.fitted_state()))
         write_arrays(folder / run_folder.RESAMPLES, results.tests.resamples)
         write_arrays(folder / run_folder.EXAMPLES, results.tests.examples)
@@ -60,11 +64,11 @@ class RunWriter(Listener):
         lines = SplitMemory.of(results.trainer.data).lines()
         write_csv(folder / run_folder.SPLITS_TABLE, [("image", "split", "group"), *lines])
         metrics["files"] = {name: file_digest(folder / name) for name in run_folder.CHECKED}
-        if self._tensorboard:
-            self._tensorboard.add_results(metrics["results"])
         draw_plots(folder, metrics)
         write_json(folder / run_folder.METRICS, metrics)
+        if self._trackers:
+            self._trackers.add_results(metrics["results"])
 
     def close(self) -> None:
-        if self._tensorboard:
-            self._tensorboard.close()
+        if self._trackers:
+            self._trackers.close()

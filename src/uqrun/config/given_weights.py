@@ -19,7 +19,10 @@ from uqrun.data.memory import SplitMemory
 from uqrun.errors import Refusal
 from uqrun.methods.base import Method
 from uqrun.methods.ensemble import Ensemble
-from uqrun.models import weights
+from uqrun.models import weight_files
+from uqrun.models.matching import match
+from uqrun.models.pretrained import input_settings_in
+from uqrun.models.weight_files import WeightFile
 from uqrun.models.weights import State
 from uqrun.storage import run_folder
 from uqrun.storage.files import read_arrays, read_json
@@ -32,6 +35,8 @@ class GivenWeights:
     """From a file, a run's folder, or a folder of the checkpoint store."""
 
     source: str
+    key: str | None = None  # the part of the file to take, where it holds several networks
+    setting: str = "weights"  # the one that gave them
 
     @property
     def folder(self) -> Path:
@@ -62,17 +67,28 @@ class GivenWeights:
         return self.folder.is_dir() and not self.memory
 
     def read_for(self, network: nn.Module) -> State:
+        return match(self.read(), network, self.key)
+
+    def read(self) -> WeightFile:
         if self.run:
             self._verified(run_folder.WEIGHTS)
         elif self.folder.is_dir() and not (self.folder / run_folder.WEIGHTS).exists():
             raise Refusal(
-                f"weights: {self.folder} is not the folder of a finished run. "
+                f"{self.setting}: {self.folder} is not the folder of a finished run. "
                 "For a sweep, give one of its numbered folders."
             )
-        return weights.read_for(network, self.source)
+        return weight_files.read(self.source, self.setting)
+
+    def input_settings(self) -> Node:
+        """How a library's model took its input when uqrun trained these weights, if it did."""
+        file = self.folder / run_folder.WEIGHTS if self.folder.is_dir() else self.folder
+        record = file.with_name("done.json")
+        if file.name == run_folder.WEIGHTS and record.is_file():
+            return input_settings_in(read_json(record)["recipe"].get("model", {}))
+        return input_settings_in(weight_files.notes_in(file))
 
     def fitted_state(self) -> State:
-        return weights.read(self._verified(run_folder.FITTED))
+        return weight_files.read(str(self._verified(run_folder.FITTED))).parts[""]
 
     def check_settings(self, ours: Node, task: Task) -> None:
         """Refuse those under which a run's weights would load, and give wrong results."""
@@ -84,7 +100,7 @@ class GivenWeights:
             differing = [key for key in keys if theirs[group].get(key) != ours[group].get(key)]
             return [f"{group}.{key}={json.dumps(theirs[group].get(key))}" for key in differing]
 
-        needed = differences("dataset", "mean", "std")
+        needed = differences("dataset", "mean", "std") + differences("model", "normalise")
         if ("evidence" in theirs["loss"]) == ("evidence" in ours["loss"]):
             needed += differences("loss", "evidence")
         else:
@@ -146,7 +162,8 @@ class GivenWeights:
     def _refusal(self, problem: str) -> Refusal:
         file = self.folder / run_folder.WEIGHTS
         return Refusal(
-            f"weights: {self.folder} {problem}, or give {file} to score it otherwise on purpose."
+            f"{self.setting}: {self.folder} {problem}, "
+            f"or give {file} to use it otherwise on purpose."
         )
 
 
@@ -157,6 +174,11 @@ def check_count(settings: Settings, method: Method) -> None:
         raise Refusal(
             "member picks one network to train by itself. "
             "Leave it at 0 with method=ensemble or weights."
+        )
+    starts = len(settings.start_sources)
+    if starts > 1 and (not is_ensemble or starts != method.num_estimators):
+        raise Refusal(
+            f"start_from lists {starts} networks. Give one, or one for each member of an ensemble."
         )
     if given > 1 and not is_ensemble:
         raise Refusal(

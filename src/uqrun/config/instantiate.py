@@ -22,9 +22,10 @@ T = TypeVar("T")
 def resolve(group: str, node: Node) -> Target:
     """The class or function that the node names, by a stable id or by an import path."""
     name = str(node.get("_target_"))
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())  # last, so that a user's file never shadows a library
-    remember_imports()
+    if name not in registry.PATHS:
+        if os.getcwd() not in sys.path:
+            sys.path.append(os.getcwd())  # last, so that a user's file never shadows a library
+        remember_imports()
     try:
         target = pkgutil.resolve_name(registry.path_of(name))
     except Exception as error:  # importing runs the user's code

@@ -1,5 +1,6 @@
 """Building the parts that take more than one call of a `_target_`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,6 +17,7 @@ from uqrun.config.instantiate import (
     resolve,
     validated,
 )
+from uqrun.config.starting_weights import StartingWeights
 from uqrun.core.task import Task
 from uqrun.data.augment import Augmentation
 from uqrun.data.dataset import Dataset, Preprocessing
@@ -27,7 +29,7 @@ from uqrun.errors import Refusal
 from uqrun.losses.base import Loss
 from uqrun.methods.base import Method
 from uqrun.methods.ensemble import Ensemble
-from uqrun.models.builder import ModelBuilder
+from uqrun.models.builder import ModelBuilder, supplied_to
 from uqrun.models.dropout import Rate
 from uqrun.scores import BUILT_IN
 from uqrun.scores.base import Score
@@ -111,21 +113,29 @@ def build_dataset(node: Node, tests: dict[str, Node], directories: Directories) 
 
 
 def build_model_builder(
-    node: Node, task: Task, method: Method, *, has_weights: bool
+    config: Node,
+    task: Task,
+    method: Method,
+    *,
+    has_weights: bool,
+    starts: Sequence[StartingWeights] = (),
 ) -> ModelBuilder:
+    node = config["model"]
     target = resolve("model", node)
     arguments = dict(node)
-    if has_weights and is_built_in(target) and "pretrained" in node:
+    if (has_weights or starts) and is_built_in(target) and "pretrained" in node:
         arguments["pretrained"] = False  # they would be downloaded only to be replaced
 
     dropout_after, rate = _take_added_dropout(arguments, target)
-    arguments = checked_arguments("model", target, arguments, ("in_channels", "num_classes"))
+    arguments = checked_arguments("model", target, arguments, supplied_to(target, task))
     hook = method.training_hook()
     return ModelBuilder(
         factory=partial(target, **arguments),
         task=task,
         dropout_after=dropout_after,
         dropout_rate=rate,
+        starts=starts,
+        freezes_backbone=config["optimizer"].get("backbone_lr") == 0,
         convert=hook.convert if hook else None,
     )
 

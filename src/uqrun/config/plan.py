@@ -1,12 +1,16 @@
 """All that a run needs, as objects that are checked before anything is downloaded or trained."""
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import Any
 
+from uqrun.config.extra_metrics import build_extra_metrics
+from uqrun.config.given_data import load_for
 from uqrun.config.given_weights import GivenWeights, check_count
 from uqrun.config.instantiate import Node, instantiate
+from uqrun.config.model_settings import settled
 from uqrun.config.parts import (
     PredictionParts,
     build_dataset,
@@ -15,8 +19,9 @@ from uqrun.config.parts import (
 )
 from uqrun.config.recipe import Ingredients, recipe_of, scoring_code_of
 from uqrun.config.settings import Settings
+from uqrun.config.starting_weights import StartingWeights
 from uqrun.core.task import Task
-from uqrun.data.dataset import Dataset
+from uqrun.data.dataset import Data
 from uqrun.data.directories import Directories
 from uqrun.data.shifts import Shift
 from uqrun.errors import Refusal
@@ -44,23 +49,28 @@ class Restored:
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     task: Task
-    dataset: Dataset
-    shifts: list[Shift]
+    load_data: Callable[[], Data]
+    shifts: Sequence[Shift] = ()
     builder: ModelBuilder
     parts: PredictionParts
+    extra_metrics: dict[str, Callable[[], Any]]
     optimizer: Optimizer
     training: TrainerSettings
     seed: int
-    member: int
-    given: list[GivenWeights]
-    restored: Restored | None
+    member: int = 0
+    given: Sequence[GivenWeights]
+    start_from: Sequence[GivenWeights] = ()
+    restored: Restored | None = None
     store: Store
     recipe: Callable[[], Node]  # it builds networks, so it is made only when it is needed
-    scoring_code: str  # a digest of the user's modules that shape the predictions
+    scoring_code: str | None = None  # a digest of the user's modules that shape the predictions
 
 
 def make_plan(config: Node, launch: str, inherited: Collection[str] = ()) -> Plan:
-    """`inherited` names the groups whose option is that of the run which `weights` gives."""
+    """`inherited` names the groups whose option is that of the run which `weights` gives.
+
+    It settles `config["model"]` in place, so that the run stores what it really used.
+    """
     settings = Settings.of(config)
     directories = Directories(settings.data_dir.expanduser(), settings.cache_dir.expanduser())
     dataset = build_dataset(settings.dataset, settings.tests, directories)
@@ -68,12 +78,17 @@ def make_plan(config: Node, launch: str, inherited: Collection[str] = ()) -> Pla
     training = instantiate("trainer", settings.trainer, TrainerSettings)
     parts = build_prediction_parts(config)
 
-    given = [GivenWeights(source) for source in settings.weight_sources]
+    given = [GivenWeights(source, settings.weights_key) for source in settings.weight_sources]
+    start_from = [
+        GivenWeights(source, settings.weights_key, "start_from")
+        for source in settings.start_sources
+    ]
     task = dataset.task(like=given[0].task if given else None)
     if parts.loss.needs_masks and not task.segmentation:
         raise Refusal(
             "This loss is for segmentation, and the data set has no masks. Set loss=cross_entropy."
         )
+    config["model"] = settled(config["model"], task, given)
     restored = _restored(config, task, given, inherited)
     if not restored:
         check_count(settings, parts.method)
@@ -83,7 +98,10 @@ def make_plan(config: Node, launch: str, inherited: Collection[str] = ()) -> Pla
     for weights in given:
         weights.check_settings(config, task)
 
-    builder = build_model_builder(settings.model, task, parts.method, has_weights=bool(given))
+    starts = [StartingWeights(source) for source in start_from]
+    builder = build_model_builder(
+        config, task, parts.method, has_weights=bool(given), starts=starts
+    )
     ingredients = Ingredients(
         config=config,
         builder=builder,
@@ -91,18 +109,21 @@ def make_plan(config: Node, launch: str, inherited: Collection[str] = ()) -> Pla
         hook=parts.method.training_hook(),
         augmentation=dataset.augmentation,
         training=training,
+        start_digests=lambda: [start.digest for start in starts],
     )
     return Plan(
         task=task,
-        dataset=dataset,
+        load_data=partial(load_for, dataset, task, given, start_from),
         shifts=[Shift(name, level) for name in settings.shifts for level in settings.severities],
         builder=builder,
         parts=parts,
+        extra_metrics=build_extra_metrics(settings.extra_metrics, task),
         optimizer=optimizer,
         training=training,
         seed=settings.seed,
         member=settings.member,
         given=given,
+        start_from=start_from,
         restored=restored,
         store=Store(settings.output_dir / "checkpoints", Launch.here(launch), settings.retrain),
         recipe=cache(partial(recipe_of, ingredients)),

@@ -7,6 +7,7 @@ import dataclasses
 import inspect
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,8 @@ from uqrun.core.task import Task
 from uqrun.data.augment import Augmentation
 from uqrun.losses.base import Loss
 from uqrun.models import structure
-from uqrun.models.builder import ModelBuilder, example_input_for
+from uqrun.models.builder import ModelBuilder
+from uqrun.models.example import example_input_for
 from uqrun.storage.files import digest, file_digest
 from uqrun.training.hook import TrainingHook
 from uqrun.training.settings import TrainerSettings
@@ -48,6 +50,7 @@ class Ingredients:
     hook: TrainingHook | None
     augmentation: Augmentation
     training: TrainerSettings
+    start_digests: Callable[[], list[str]]
 
 
 def recipe_of(parts: Ingredients) -> Node:
@@ -83,6 +86,7 @@ def recipe_of(parts: Ingredients) -> Node:
         },
         "trainer": {key: training[key] for key in training.keys() - TRAINER_SETTINGS_LEFT_OUT},
         "files": _files_named_in([builder.factory.keywords, parts.config["loss"]]),
+        "start_from": parts.start_digests(),
         "code": code_digests(modules),
     }
 

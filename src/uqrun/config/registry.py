@@ -25,8 +25,11 @@ PARTS = {
     "model": {
         "uqrun/cnn": "uqrun.models.classifiers.CNN",
         "uqrun/lenet": "uqrun.models.classifiers.LeNet",
+        "uqrun/resnet": "uqrun.models.resnet.ResNet",
         "uqrun/smp": "uqrun.models.from_smp.Smp",
         "uqrun/timm": "uqrun.models.from_timm.timm_classifier",
+        "uqrun/torchvision": "uqrun.models.from_torchvision.torchvision_model",
+        "uqrun/transformers": "uqrun.models.from_transformers.transformers_model",
         "uqrun/unet": "uqrun.models.unet.UNet",
     },
     "method": {
@@ -36,8 +39,10 @@ PARTS = {
         "uqrun/laplace": "uqrun.methods.laplace.Laplace",
         "uqrun/mc_dropout": "uqrun.methods.mc_dropout.McDropout",
         "uqrun/mcbn": "uqrun.methods.mcbn.Mcbn",
+        "uqrun/sngp": "uqrun.methods.sngp.Sngp",
         "uqrun/swag": "uqrun.methods.swag.Swag",
         "uqrun/tta": "uqrun.methods.tta.Tta",
+        "uqrun/variational": "uqrun.methods.variational.Variational",
     },
     "loss": {
         "uqrun/cross_entropy": "uqrun.losses.logits.CrossEntropy",

@@ -1,6 +1,5 @@
 """The top level of the config."""
 
-import importlib.util
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,17 +10,20 @@ from pydantic import Field, NonNegativeInt
 from uqrun.config.instantiate import Node, checked_arguments
 from uqrun.core.task import MAX_ESTIMATORS
 from uqrun.data.shifts import SHIFTS
-from uqrun.errors import Refusal, suggest
+from uqrun.errors import Refusal, require_extra, suggest
 
 SPLITS = ("train", "val", "calib", "test", "unsplit")
+Estimators = Annotated[int, Field(ge=1, le=MAX_ESTIMATORS)] | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     seed: NonNegativeInt
-    num_estimators: Annotated[int, Field(ge=1, le=MAX_ESTIMATORS)] | None
+    num_estimators: Estimators
     member: Annotated[int, Field(ge=0, lt=MAX_ESTIMATORS)]
     weights: str | list[str] | None
+    start_from: str | list[str] | None
+    weights_key: str | None
     shifts: list[str]
     severities: list[Annotated[int, Field(ge=1, le=5)]]
     data_dir: Path
@@ -30,6 +32,8 @@ class Settings:
     save_predictions: bool
     figures: Literal[True, False, "pdf"]
     tensorboard: bool
+    trackers: list[Literal["mlflow", "wandb"]]
+    extra_metrics: dict[str, Node]
     retrain: bool
     prepare: bool
     trust_code: bool
@@ -53,21 +57,35 @@ class Settings:
             if name not in SHIFTS:
                 raise Refusal(f"shifts: there is no {name}. {suggest(name, SHIFTS)}")
         for name in self.tests:
-            if name in SPLITS or name.rpartition("_")[0] in SHIFTS:
-                raise Refusal(f"tests.{name}: that name is taken by a split or a shift. Rename it.")
-            if not re.fullmatch(r"[\w-]+", name):
-                raise Refusal(f"tests.{name}: a name may hold letters, digits, _ and -.")
+            check_test_name(name)
         if self.shifts and not self.severities:
             raise Refusal(
                 "severities is empty, so no shift would be scored. Set it to some of [1,2,3,4,5]."
             )
-        if self.tensorboard and not importlib.util.find_spec("tensorboard"):
+        if self.weights and self.start_from:
             raise Refusal(
-                "tensorboard=true needs TensorBoard. Install it with: pip install tensorboard"
+                "weights are scored as they are, and start_from trains on. Give only one."
             )
+        if self.tensorboard:
+            require_extra("tensorboard", "tensorboard=true")
+        for tracker in self.trackers:
+            require_extra(tracker, f"trackers=[{tracker}]")
 
     @property
     def weight_sources(self) -> list[str]:
-        if isinstance(self.weights, str):
-            return [self.weights]
-        return self.weights or []
+        return _as_list(self.weights)
+
+    @property
+    def start_sources(self) -> list[str]:
+        return _as_list(self.start_from)
+
+
+def check_test_name(name: str) -> None:
+    if name in SPLITS or name.rpartition("_")[0] in SHIFTS:
+        raise Refusal(f"tests.{name}: that name is taken by a split or a shift. Rename it.")
+    if not re.fullmatch(r"[\w-]+", name):
+        raise Refusal(f"tests.{name}: a name may hold letters, digits, _ and -.")
+
+
+def _as_list(sources: str | list[str] | None) -> list[str]:
+    return [sources] if isinstance(sources, str) else sources or []

@@ -1,8 +1,9 @@
 """A run folder is data. Unless the user allows more, it may name only uqrun's own parts."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from uqrun.config import registry
+from uqrun.config.extra_metrics import needs_no_trust
 from uqrun.config.instantiate import Node
 from uqrun.errors import Refusal
 
@@ -17,4 +18,15 @@ def require_own_parts(
             raise Refusal(
                 f"{folder} would run {target} as its {group}, which is not uqrun's own. "
                 f"If you trust that code and this folder, {how_to_allow}."
+            )
+
+
+def require_plain_metrics(config: Node, typed_keys: Collection[str]) -> None:
+    """Of the `extra_metrics` that came with a run's folder."""
+    for name, node in config["extra_metrics"].items():
+        keys = {"extra_metrics", f"extra_metrics.{name}", f"extra_metrics.{name}._target_"}
+        if keys.isdisjoint(typed_keys) and not needs_no_trust(node):
+            raise Refusal(
+                f"{config['weights']} would run {node.get('_target_')} as a metric. "
+                "If you trust that code and this folder, add trust_code=true."
             )

@@ -11,17 +11,26 @@ from uqrun.core.task import IGNORE, Task
 
 def normalise(images: Tensor, task: Task) -> Tensor:
     """Images from 0 to 255, as the network's float32 input."""
-    scale, offset = _scale_and_offset(task.mean, task.std, images.device)
+    scale, offset = scale_and_offset(task.mean, task.std, white=255, device=images.device)
     return torch.addcmul(offset, images.float(), scale)
 
 
 @cache
-def _scale_and_offset(
-    mean: tuple[float, ...], std: tuple[float, ...], device: torch.device
+def scale_and_offset(
+    mean: tuple[float, ...], std: tuple[float, ...], *, white: int, device: torch.device
 ) -> tuple[Tensor, Tensor]:
+    """Each [channels, 1, 1]. They take x to (x / white - mean) / std."""
     means = torch.tensor(mean, device=device).view(-1, 1, 1)
     deviations = torch.tensor(std, device=device).view(-1, 1, 1)
-    return 1 / (255 * deviations), -means / deviations
+    return 1 / (white * deviations), -means / deviations
+
+
+def labels_for(maps: Tensor, labels: Tensor) -> Tensor:
+    """Masks at the size of `maps` [B, C, h, w], by the nearest pixel. Other labels as they are."""
+    if labels.ndim == 1 or labels.shape[1:] == maps.shape[2:]:
+        return labels
+    masks = F.interpolate(labels.unsqueeze(1).float(), maps.shape[2:], mode="nearest-exact")
+    return masks.squeeze(1).long()
 
 
 def affine(*, angle: Tensor, scale: Tensor, mirror: Tensor, dx: Tensor, dy: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 LOW_32_BITS = 0xFFFFFFFF
+INPUT_STEPS = 16  # to a standard deviation
 
 
 class ImageNoise:
@@ -25,15 +26,20 @@ class ImageNoise:
         self._seed = seed
         self._calls: dict[str, int] = {}
 
+    @classmethod
+    def of_inputs(cls, x: Tensor, seed: object) -> "ImageNoise":
+        """From the network's own inputs, rounded so that it matters not who normalised them."""
+        return cls((x * INPUT_STEPS).round_().int(), seed)
+
     def uniform(self, shape: Sequence[int], purpose: str) -> Tensor:
         """In (0, 1). The first axis of `shape` runs over the images."""
         call = self._calls.get(purpose, 0)
         self._calls[purpose] = call + 1
-        keys = _hash32(self._image_hashes ^ key_of(self._seed, purpose, call))
+        keys = _hash32(self.image_hashes ^ key_of(self._seed, purpose, call))
         return hashed_uniform(keys, count=math.prod(shape) // len(keys)).view(*shape)
 
     @cached_property
-    def _image_hashes(self) -> Tensor:
+    def image_hashes(self) -> Tensor:
         pixels = self._images.reshape(len(self._images), -1)
         if pixels.is_floating_point():
             pixels = pixels.contiguous().view(torch.uint8)

@@ -24,10 +24,13 @@ class Draws:
     decoder: Decoder
     outputs: Tensor | None = None  # [B, C, *S], if there was a single draw
     mean_entropy: Tensor | None = None  # [B, *S], if there were several
+    method_scores: dict[str, Tensor] = field(default_factory=dict)
 
     @cached_property
-    def loss_scores(self) -> dict[str, Tensor]:
-        return {} if self.outputs is None else self.decoder.scores(self.outputs)
+    def given_scores(self) -> dict[str, Tensor]:
+        """The loss's, and the method's."""
+        of_loss = {} if self.outputs is None else self.decoder.scores(self.outputs)
+        return of_loss | self.method_scores
 
 
 @dataclass
@@ -76,6 +79,11 @@ def entropy(log_probs: Tensor) -> Tensor:
     return -log_probs.exp().mul_(log_probs).sum(dim=1)
 
 
+def are_probabilities(values: Tensor) -> bool:
+    sums_to_one = (values.sum(dim=1) - 1).abs() < 1e-5
+    return bool((values >= 0).all() and sums_to_one.all())
+
+
 def at_label(values: Tensor, labels: Tensor) -> Tensor:
     """[B, *S] from [B, C, *S]: the value of each label's class, or of class 0 if it has none."""
     classes = labels.clamp(min=0).unsqueeze(1)
@@ -120,5 +128,9 @@ def concatenate(predictions: Sequence[Prediction]) -> Prediction:
         decoder=predictions[0].draws.decoder,
         outputs=joined("outputs"),
         mean_entropy=joined("mean_entropy"),
+        method_scores={
+            name: torch.cat([prediction.draws.method_scores[name] for prediction in predictions])
+            for name in predictions[0].draws.method_scores
+        },
     )
     return Prediction(torch.cat([prediction.log_probs for prediction in predictions]), draws)

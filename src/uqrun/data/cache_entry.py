@@ -140,7 +140,7 @@ def write_entry(folder: Path, task: Task, chunks: Iterable[Chunk]) -> None:
                 labels = masks.reshape(len(images), -1)
                 image_file.write(images.data)
                 label_file.write(labels.data)
-                label_counts.append(_count_labels(labels, task, first_image=done))
+                label_counts.append(count_labels(labels, task, first_image=done))
                 index["label_sizes"] += [masks.shape[1:] or (1, 1)] * len(images)
                 index["decoded_hashes"] += map(checksum, images, labels)
         flush_to_disk(image_file)
@@ -176,7 +176,7 @@ def _checksums(folder: Path) -> list[int]:
     return list(prefetched(of_block, blocks))
 
 
-def _count_labels(labels: np.ndarray, task: Task, first_image: int) -> np.ndarray:
+def count_labels(labels: np.ndarray, task: Task, first_image: int) -> np.ndarray:
     """The three arrays of `LabelCounts`, from labels [images, pixels]."""
     lowest = UNCLASSED
     kinds = len(task.classes) - lowest

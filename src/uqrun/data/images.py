@@ -33,8 +33,11 @@ def open_upright(path: Path, most_pixels: int) -> Image.Image:
 
 
 def read_image(path: Path, channels: int, most_pixels: int) -> Image.Image:
+    return as_shown(open_upright(path, most_pixels), channels)
+
+
+def as_shown(image: Image.Image, channels: int) -> Image.Image:
     """An ordinary picture as a viewer shows it, grey or RGB."""
-    image = open_upright(path, most_pixels)
     if image.has_transparency_data:
         image = _on_a_ground(image.convert("RGBA"))
     return with_channels(image, channels)

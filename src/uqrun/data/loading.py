@@ -22,8 +22,11 @@ log = logging.getLogger(__name__)
 MOST_USED_FIRST = ("train", "val", "test")
 
 
-def load(dataset: Dataset, task: Task, given: Given | None = None) -> Data:
-    """`given` stands for any weights that take the place of training."""
+def load(
+    dataset: Dataset, task: Task, given: Given | None = None, earlier: SplitMemory | None = None
+) -> Data:
+    """`given` stands for weights that take the place of training, `earlier` for its start."""
+    memory = given.memory if given else earlier
     if task.note:
         log.info(task.note)
     screening = Screening()
@@ -37,8 +40,8 @@ def load(dataset: Dataset, task: Task, given: Given | None = None) -> Data:
         listing = list_splits(dataset.reader, task, dataset.directories)
         for name in dataset.named_tests.keys() & {*listing.sources, *listing.missing}:
             raise Refusal(f"tests.{name}: the data set has a split of that name. Rename it.")
-        splits = _own_splits(dataset, task, listing, given, screening)
-        used = SplitMemory.of(splits).used() | (given.used() if given else {})
+        splits = _own_splits(dataset, task, listing, given, memory, screening)
+        used = SplitMemory.of(splits).used() | (memory.used() if memory else {})
         named = _named_tests(dataset, task, used, screening)
     splits.tests.update(named)
 
@@ -53,12 +56,17 @@ def load(dataset: Dataset, task: Task, given: Given | None = None) -> Data:
         splitting=dataset.splitting,
         missing=listing.missing,
         skipped=screening.skipped,
-        notes=_notes_on_shared_groups(splits, given),
+        notes=_notes_on_shared_groups(splits, memory),
     )
 
 
 def _own_splits(
-    dataset: Dataset, task: Task, listing: Listing, given: Given | None, screening: Screening
+    dataset: Dataset,
+    task: Task,
+    listing: Listing,
+    given: Given | None,
+    memory: SplitMemory | None,
+    screening: Screening,
 ) -> Splits:
     sets = with_usual_names(decode(listing, task, dataset.directories), given)
     screening.problems += listing.problems
@@ -67,8 +75,8 @@ def _own_splits(
     screening.require_no_problems()
 
     splits = dataset.splitting.split(screened)
-    if given and given.memory:
-        splits = keep_splits(splits, given.memory)
+    if memory:
+        splits = keep_splits(splits, memory, trains_on=not given)
         if not len(splits.tests["test"]):
             raise Refusal("The weights were trained or fitted on all these images. Give others.")
     require_groups_apart(splits)
@@ -116,9 +124,9 @@ def _named_tests(
     return sets
 
 
-def _notes_on_shared_groups(splits: Splits, given: Given | None) -> dict[str, list[str]]:
+def _notes_on_shared_groups(splits: Splits, earlier: SplitMemory | None) -> dict[str, list[str]]:
     """Other data is not refused for this, since two sites may each have a patient 1."""
-    memories = [SplitMemory.of(splits), *([given.memory] if given and given.memory else [])]
+    memories = [SplitMemory.of(splits), *([earlier] if earlier else [])]
     used = {
         group for memory in memories for split in USED for group in memory.groups[split].tolist()
     }

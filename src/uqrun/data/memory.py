@@ -88,11 +88,11 @@ class SplitMemory:
                 yield name, split, group
 
 
-def keep_splits(usual: Splits, memory: SplitMemory) -> Splits:
+def keep_splits(usual: Splits, memory: SplitMemory, *, trains_on: bool) -> Splits:
     """The images of `usual`, each in the split that it had.
 
     A new image joins its group, if that was trained or fitted on. Otherwise it keeps its usual
-    split, unless the test images are drawn: then it is one of them.
+    split, unless the test images are drawn and nothing `trains_on`: then it is one of them.
     """
     sets = usual.by_name()
     if all(
@@ -112,10 +112,8 @@ def keep_splits(usual: Splits, memory: SplitMemory) -> Splits:
     }
     ranked: dict[str, list[tuple[float, int]]] = defaultdict(list)
     for index, usual_split in enumerate(usual_splits):
-        is_from_the_pool = usual_split in usual.drawn_from_train
-        split_if_new = (
-            "test" if is_from_the_pool and "test" in usual.drawn_from_train else usual_split
-        )
+        is_spare = not trains_on and {usual_split, "test"} <= set(usual.drawn_from_train)
+        split_if_new = "test" if is_spare else usual_split
         if usual_split in (*USED, "test"):
             split_if_new = split_of_group.get(entry.groups[index], split_if_new)
         split, position = places.get(index, (split_if_new, np.inf))

@@ -9,12 +9,12 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from uqrun.core.pieces import Size, Window, cut
 from uqrun.core.task import Task
 from uqrun.data.bands import Bands, read_bands
-from uqrun.data.images import read_image, read_image_as_0_1_did, resized
+from uqrun.data.images import as_shown, read_image, read_image_as_0_1_did, require_within, resized
 
 SAMPLED_SIDE = 64  # about how many rows and columns show an image's scale
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # as Pillow turns RGB to grey
@@ -99,11 +99,55 @@ def read_picture(path: Path, task: Task) -> Picture:
     is_grey_or_rgb = task.channels in (1, 3)
     bands = read_bands(path, task.most_pixels, alpha_is_a_band=not is_grey_or_rgb)
     if bands is None:
-        photo = Photo(read_image(path, task.channels if is_grey_or_rgb else 3, task.most_pixels))
-        if is_grey_or_rgb and task.value_range is None:
-            return photo
-        bands = Bands(photo.resized(photo.size))
+        return _from_photo(read_image(path, _photo_channels(task), task.most_pixels), task)
+    return _from_bands(bands, task)
 
+
+def picture_of(image: Image.Image | np.ndarray, task: Task) -> Picture:
+    """One that is in memory, with the values that its file would hold."""
+    is_deep = isinstance(image, Image.Image) and image.mode.startswith(("I", "F"))
+    if isinstance(image, Image.Image) and not is_deep:
+        upright = ImageOps.exif_transpose(image)
+        require_within(upright.height, upright.width, task.most_pixels)
+        return _from_photo(as_shown(upright, _photo_channels(task)), task)
+    values = _bands_first(np.asarray(image), task.channels)
+    require_within(values.shape[1], values.shape[2], task.most_pixels)
+    if task.value_range is None and values.dtype not in (np.uint8, np.uint16):
+        raise ValueError(
+            f"its values are {values.dtype}; give uint8 pixels from 0 to 255, not normalised"
+        )
+    if len(values) == 4 and task.channels in (1, 3) and values.dtype == np.uint8:
+        return picture_of(Image.fromarray(values.transpose(1, 2, 0)), task)  # with alpha
+    return _from_bands(Bands(values), task)
+
+
+def _bands_first(values: np.ndarray, channels: int) -> np.ndarray:
+    if values.ndim == 2 and values.size:
+        return values[None]
+    possible = {1, 3, 4} if channels in (1, 3) else {channels}
+    if values.ndim == 3 and values.size:
+        first, _, last = (length in possible for length in values.shape)
+        if first != last:
+            return values if first else values.transpose(2, 0, 1)
+    raise ValueError(
+        f"its shape is {list(values.shape)}; give one image, as [H, W], [H, W, {channels}] "
+        f"or [{channels}, H, W]"
+    )
+
+
+def _photo_channels(task: Task) -> int:
+    return 1 if task.channels == 1 else 3
+
+
+def _from_photo(image: Image.Image, task: Task) -> Picture:
+    photo = Photo(image)
+    if task.channels in (1, 3) and task.value_range is None:
+        return photo
+    return _from_bands(Bands(photo.resized(photo.size)), task)
+
+
+def _from_bands(bands: Bands, task: Task) -> Picture:
+    is_grey_or_rgb = task.channels in (1, 3)
     count = len(bands.values)
     if count != task.channels and not (is_grey_or_rgb and count in (1, 3)):
         raise ValueError(

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from uqrun.calibration.conformal import Conformal, WeightedScores, merge
 from uqrun.calibration.scaling import Calibrator
+from uqrun.core.geometry import normalise
 from uqrun.core.noise import ImageNoise
 from uqrun.core.prediction import Prediction
 from uqrun.core.task import is_known
@@ -32,13 +33,14 @@ class CalibratorFit(Sink):
 
     def __init__(self, calibrator: Calibrator, val: ImageSet, evaluator: Evaluator) -> None:
         self._calibrator = calibrator
+        self._task = val.task
         self._runtime = evaluator.runtime
         self._seed = evaluator.seed
         self._share = SAMPLED_LOG_PROBS / len(val.class_counts) / val.class_counts.sum()
         self._samples: list[_Sample] = []
 
     def update(self, batch: Batch, prediction: Prediction) -> None:
-        noise = ImageNoise(batch.images, self._seed)
+        noise = ImageNoise.of_inputs(normalise(batch.images, self._task), self._seed)
         drawn = noise.uniform(batch.labels.shape, "calibration") < self._share
         kept = is_known(batch.labels) & drawn
         log_probs = prediction.log_probs.movedim(1, -1)[kept]
@@ -56,6 +58,7 @@ class CalibratorFit(Sink):
 class ConformalFit(Sink):
     def __init__(self, conformal: Conformal, calib: ImageSet, evaluator: Evaluator) -> None:
         self._conformal = conformal
+        self._task = calib.task
         self._shares = torch.from_numpy(calib.shares_of_group).to(evaluator.runtime.device)
         self._unit = "images" if calib.group_numbers is None else "groups"
         self._runtime = evaluator.runtime
@@ -63,7 +66,7 @@ class ConformalFit(Sink):
         self._observed = WeightedScores(torch.zeros(0), torch.zeros(0, dtype=torch.float64))
 
     def update(self, batch: Batch, prediction: Prediction) -> None:
-        noise = ImageNoise(batch.images, self._seed)
+        noise = ImageNoise.of_inputs(normalise(batch.images, self._task), self._seed)
         weights = batch.of_each(self._shares) * label_weights(batch.labels, batch.known_in_image)
         observed = self._conformal.observe(prediction.log_probs, batch.labels, noise, weights)
         self._observed = merge([self._observed, observed])

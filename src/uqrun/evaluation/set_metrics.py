@@ -42,9 +42,10 @@ class SetMetrics(Sink):
     def update(self, batch: Batch, prediction: Prediction) -> None:
         if self._uncalibrated and prediction.uncalibrated:
             prediction = prediction.uncalibrated
-        outcomes = Outcomes(
-            prediction, batch.labels, batch.of_each(self._blocks), batch.piece, batch.known_in_image
-        )
+        blocks = batch.of_each(self._blocks)
+        self.add(Outcomes(prediction, batch.labels, blocks, batch.piece, batch.known_in_image))
+
+    def add(self, outcomes: Outcomes) -> None:
         self._known += outcomes.known.sum()
         self._unknown += outcomes.unknown.sum()
         for accumulator in self._accumulators:

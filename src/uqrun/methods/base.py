@@ -35,3 +35,7 @@ class Method:
     def draws(self, x: Tensor) -> Iterator[Tensor]:
         """Raw outputs [B, C, *S] for normalised images, one draw at a time."""
         yield self.network(x)
+
+    def scores(self) -> dict[str, Tensor]:
+        """Uncertainty scores of its own, each [B, *S], for the batch that it has just drawn for."""
+        return {}

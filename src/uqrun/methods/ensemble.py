@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from uqrun.core.task import Task
+from uqrun.errors import Refusal
 from uqrun.methods.base import Method
 from uqrun.models.fx import copies_for_inference
-from uqrun.models.weights import State, stack, unstack
+from uqrun.models.weights import State, changed_from, serialise, stack, unstack
+from uqrun.storage.files import digest
 from uqrun.training.trainer import Trainer
 
 
@@ -17,11 +19,17 @@ class Ensemble(Method):
     num_estimators: int = 5
 
     def fit(self, trainer: Trainer) -> State:
-        states = [trainer.network(member).state_dict() for member in range(self.num_estimators)]
-        return stack(states[1:])  # the run stores member 0 as its own network
+        first = trainer.network().state_dict()  # the run stores it as its own network
+        others = [trainer.network(member).state_dict() for member in range(1, self.num_estimators)]
+        changes = [changed_from(first, state) for state in others]
+        if len({digest(serialise(change)) for change in [{}, *changes]}) < self.num_estimators:
+            raise Refusal(
+                "method=ensemble: two of its members have the same weights. Give each only once."
+            )
+        return stack(changes)
 
     def setup(self, network: nn.Module, state: State, task: Task) -> None:
-        states = [network.state_dict(), *unstack(state)]
+        states = [{}, *unstack(state)]
         self.members = copies_for_inference(network, states, task)
 
     def draws(self, x: Tensor) -> Iterator[Tensor]:

@@ -23,14 +23,13 @@ from uqrun.core.task import Task, is_known
 from uqrun.errors import Refusal
 from uqrun.losses.base import Loss
 from uqrun.methods.base import Method
-from uqrun.models.builder import example_input_for
-from uqrun.models.fx import for_inference, split_where
+from uqrun.models.fx import for_inference, split_before
+from uqrun.models.layers import Layer, last_layer
 from uqrun.models.weights import State
 from uqrun.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
-Layer = nn.Linear | nn.Conv2d
 # A change to `weight_matrix` [C, D], as matrices whose product is its transpose [D, C]. For a few
 # images it is far cheaper to pass their features through these than to multiply them out.
 Offset = list[Tensor]
@@ -68,7 +67,7 @@ class Laplace(Method):
             raise Refusal(
                 "method=laplace needs a network that gives logits. Choose a loss other than dec."
             )
-        last_layer(network, task)
+        last_layer(network, task, "method=laplace")
 
     @torch.no_grad()
     def fit(self, trainer: Trainer) -> State:
@@ -93,10 +92,8 @@ class Laplace(Method):
 
     def _split_at_last_layer(self, network: nn.Module, task: Task) -> None:
         self.network = for_inference(copy.deepcopy(network), task)
-        self.layer = last_layer(self.network, task)
-        calls: list[nn.Module] = []
-        with self.layer.register_forward_hook(lambda layer, *_: calls.append(layer)):
-            self.split = split_where(self.network, task, reached=lambda: bool(calls))
+        self.layer = last_layer(self.network, task, "method=laplace")
+        self.split = split_before(self.network, task, [self.layer])
 
     def _offsets(self) -> Iterator[Offset]:
         if "weights" in self.state:  # release 0.1 stored every draw's matrix
@@ -113,7 +110,7 @@ class Laplace(Method):
         def add_offset(_layer: nn.Module, inputs: tuple[Tensor], outputs: Tensor) -> Tensor:
             return outputs + _apply(self.layer, offset, inputs[0]).view_as(outputs)
 
-        with self.layer.register_forward_hook(add_offset):
+        with self.layer.register_forward_hook(add_offset, prepend=True):
             return self.split.suffix(*features)
 
     def _nlls(self, posterior: Posterior, batches: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
@@ -130,28 +127,6 @@ class Laplace(Method):
                     torch.logaddexp(log_total, log_prob, out=log_total)
             nlls -= (log_totals * is_known(labels)).flatten(start_dim=1).sum(dim=1)
         return nlls
-
-
-@torch.no_grad()
-def last_layer(network: nn.Module, task: Task) -> Layer:
-    """The last module with weights of its own that runs."""
-    calls: list[nn.Module] = []
-    hooks = [
-        module.register_forward_hook(lambda layer, *_: calls.append(layer))
-        for module in network.modules()
-        if list(module.parameters(recurse=False))
-    ]
-    network(example_input_for(network, task))
-    for hook in hooks:
-        hook.remove()
-    layer = calls[-1] if calls else None
-    is_dense = isinstance(layer, Layer) and getattr(layer, "groups", 1) == 1
-    if isinstance(layer, Layer) and is_dense and len(layer.weight) == len(task.classes):
-        return layer
-    raise Refusal(
-        "method=laplace needs a last Linear or Conv2d layer with an output for each class, "
-        f"not {layer}."
-    )
 
 
 def weight_matrix(layer: Layer) -> Tensor:
@@ -182,24 +157,31 @@ def fit_posterior(network: nn.Module, layer: Layer, batches: Iterable[Tensor]) -
     def observe(_layer: nn.Module, inputs: tuple[Tensor], logits: Tensor) -> None:
         features = _feature_vectors(layer, inputs[0])
         classes_last = logits.movedim(1, -1) if isinstance(layer, nn.Conv2d) else logits
-        probs = classes_last.reshape(-1, classes).softmax(dim=1).double()
+        rows = classes_last.reshape(-1, classes)
+        probs = (rows.sigmoid() if classes == 1 else rows.softmax(dim=1)).double()
         weight = len(logits) / len(probs)  # so that each image counts once
         of_inputs.add_(features.T @ features, alpha=weight)
         of_outputs.add_(probs.sum(dim=0).diag() - probs.T @ probs, alpha=weight)
 
     images = 0
-    with layer.register_forward_hook(observe):
+    with layer.register_forward_hook(observe, prepend=True):
         for x in batches:
             network(x)
             images += len(x)
     output_values, output_vectors = torch.linalg.eigh(of_outputs / images)
     input_values, input_vectors = torch.linalg.eigh(of_inputs)
     return Posterior(
-        output_vectors=output_vectors.float(),
-        input_vectors=input_vectors.float(),
+        output_vectors=_with_fixed_signs(output_vectors).float(),
+        input_vectors=_with_fixed_signs(input_vectors).float(),
         eigenvalues=torch.outer(output_values.clamp(min=0), input_values.clamp(min=0)).float(),
         seed=torch.randint(2**31, ()).to(layer.weight.device),
     )
+
+
+def _with_fixed_signs(eigenvectors: Tensor) -> Tensor:
+    """Otherwise rounding decides them, and with them the draws. Any irregular direction serves."""
+    direction = torch.arange(1, len(eigenvectors) + 1).to(eigenvectors).sqrt()
+    return eigenvectors * torch.where(eigenvectors.T.mv(direction) < 0, -1, 1)
 
 
 def _feature_vectors(layer: Layer, x: Tensor) -> Tensor:

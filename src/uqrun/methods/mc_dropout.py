@@ -1,6 +1,7 @@
 """MC dropout (Gal and Ghahramani, 2016), by default with masks stratified over the draws."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -14,11 +15,15 @@ from uqrun.core.task import Task
 from uqrun.errors import Refusal
 from uqrun.losses.base import Loss
 from uqrun.methods.base import Method
-from uqrun.models.builder import example_input_for
-from uqrun.models.fx import for_inference, split_where
+from uqrun.models.dataflow import Dataflow
+from uqrun.models.example import example_input_for
+from uqrun.models.fx import Condition, for_inference, split_where
 from uqrun.models.weights import State
 
-DROPOUTS = {F.dropout, F.dropout1d, F.dropout2d, F.dropout3d}
+OF_CHANNELS = {F.dropout1d, F.dropout2d, F.dropout3d, F.feature_alpha_dropout}
+OF_SELU = {F.alpha_dropout, F.feature_alpha_dropout}
+DROPOUTS = {F.dropout} | OF_CHANNELS | OF_SELU
+SELU_FLOOR = -1.7580993408473766  # what alpha dropout puts in a dropped unit's place
 
 
 @dataclass(kw_only=True)
@@ -28,9 +33,9 @@ class McDropout(Method):
     last_layer: bool
 
     def check(self, network: nn.Module, task: Task, loss: Loss) -> None:
-        if not count_dropouts(network, example_input_for(network, task)):
+        if not dropouts_that_count(network, example_input_for(network, task)):
             raise Refusal(
-                "method=mc_dropout needs dropout, and none runs in this network. "
+                "method=mc_dropout needs dropout, and none acts on this network's output. "
                 "Set model.dropout above 0 or, for your own model, model.dropout_after=[NAME,...]; "
                 "or choose method=baseline."
             )
@@ -38,24 +43,25 @@ class McDropout(Method):
     @torch.no_grad()
     def setup(self, network: nn.Module, state: State, task: Task) -> None:
         x = example_input_for(network, task)
-        all_calls = count_dropouts(network, x)
-        sampled_calls = 1 if self.last_layer else all_calls
         fast = for_inference(network, task)
+        sampled = dropouts_that_count(fast, x)
+        if self.last_layer:
+            sampled = sampled[-1:]
+
+        @contextmanager
+        def watching() -> Iterator[Condition]:
+            with DropoutCounter() as counter:
+                yield lambda: counter.calls >= sampled[0]
+
         # Everything before the first sampled mask is the same in all draws, so it runs once.
-        with DropoutCounter() as counter:
-            self.split = split_where(
-                fast, task, reached=lambda: counter.calls > all_calls - sampled_calls
-            )
-        # A network that could not be split has all its dropout in the suffix.
-        suffix_calls = count_dropouts(self.split.suffix, *self.split.prefix(x))
-        self.calls_to_skip = max(0, suffix_calls - sampled_calls)
+        self.split = split_where(fast, task, watching)
+        in_suffix = dropouts_that_count(self.split.suffix, *self.split.prefix(x))
+        self.sampled_calls = set(in_suffix[-len(sampled) :])
 
     def draws(self, x: Tensor) -> Iterator[Tensor]:
         features = self.split.prefix(x)
         sampler = DropoutSampler(
-            self.num_estimators,
-            calls_to_skip=self.calls_to_skip,
-            stratified=self.masks == "stratified",
+            self.num_estimators, self.sampled_calls, stratified=self.masks == "stratified"
         )
         for _ in range(self.num_estimators):
             with sampler:
@@ -65,7 +71,7 @@ class McDropout(Method):
 
 
 class DropoutCounter(TorchFunctionMode):
-    """Takes over each dropout call, be it a module's or a function's, and counts them."""
+    """Takes over each dropout call, be it a module's or a function's, and numbers them from 1."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -79,30 +85,40 @@ class DropoutCounter(TorchFunctionMode):
         if not is_dropout:
             return func(*args, **kwargs)
         self.calls += 1
-        return self.dropout(args[0], kwargs["p"], whole_channels=func is not F.dropout)
+        return self.dropout(func, args[0], kwargs["p"])
 
-    def dropout(self, x: Tensor, rate: float, *, whole_channels: bool) -> Tensor:
+    def dropout(self, kind: Callable[..., Tensor], x: Tensor, rate: float) -> Tensor:
         return x
 
 
 @torch.no_grad()
-def count_dropouts(function: Callable[..., Tensor], *inputs: Any) -> int:
-    with DropoutCounter() as counter:
-        function(*inputs)
-    return counter.calls
+def dropouts_that_count(function: Callable[..., Tensor], *inputs: Any) -> list[int]:
+    """The numbers of the calls on which the output depends."""
+    flow = Dataflow()
+    marks = {}
+
+    class Marking(DropoutCounter):
+        def dropout(self, kind: Callable[..., Tensor], x: Tensor, rate: float) -> Tensor:
+            own = x.clone()  # another branch may read `x` too
+            marks[self.calls] = flow.mark(own)
+            return own
+
+    with flow, Marking():
+        outputs = function(*inputs)
+    return [call for call, mark in marks.items() if mark & flow.marks_on(outputs)]
 
 
 class DropoutSampler(DropoutCounter):
-    """Draws masks after the first `calls_to_skip`, while the network stays in evaluation mode.
+    """Draws masks for the `sampled_calls`, while the network stays in evaluation mode.
 
     Stratified, a unit is dropped in floor(pT + u) of the T draws, for a uniform u. Each draw is
     then an ordinary dropout mask, but their errors cancel.
     """
 
-    def __init__(self, draws: int, *, calls_to_skip: int, stratified: bool) -> None:
+    def __init__(self, draws: int, sampled_calls: Collection[int], *, stratified: bool) -> None:
         super().__init__()
         self._draws_left = draws
-        self._calls_to_skip = calls_to_skip
+        self._sampled_calls = sampled_calls
         self._stratified = stratified
         # How often each unit is still to be dropped. By call, as a module may run twice in a pass.
         self._quotas: dict[int, Tensor] = {}
@@ -111,14 +127,16 @@ class DropoutSampler(DropoutCounter):
         self.calls = 0
         self._draws_left -= 1
 
-    def dropout(self, x: Tensor, rate: float, *, whole_channels: bool) -> Tensor:
-        if self.calls <= self._calls_to_skip:
+    def dropout(self, kind: Callable[..., Tensor], x: Tensor, rate: float) -> Tensor:
+        if self.calls not in self._sampled_calls:
             return x
         shape = list(x.shape)
-        if whole_channels:
+        if kind in OF_CHANNELS:
             shape[2:] = [1] * (x.ndim - 2)
         uniform = noise.uniform(shape, x.device)
         dropped = self._by_quota(uniform, rate) if self._stratified else uniform < rate
+        if kind in OF_SELU:
+            return _alpha_dropout(x, dropped, rate)
         mask = ~dropped / (1 - rate)
         return x * mask.to(x.dtype)
 
@@ -130,3 +148,9 @@ class DropoutSampler(DropoutCounter):
         dropped = uniform * self._draws_left < quota
         quota -= dropped.float()
         return dropped
+
+
+def _alpha_dropout(x: Tensor, dropped: Tensor, rate: float) -> Tensor:
+    """Klambauer et al. (2017). It keeps a mean of 0 and a variance of 1."""
+    scale = ((1 - rate) * (1 + rate * SELU_FLOOR**2)) ** -0.5
+    return scale * (x.masked_fill(dropped, SELU_FLOOR) - rate * SELU_FLOOR)

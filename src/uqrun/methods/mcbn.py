@@ -26,7 +26,8 @@ class Mcbn(Method):
     def check(self, network: nn.Module, task: Task, loss: Loss) -> None:
         if not batch_norms(network):
             raise Refusal(
-                "method=mcbn needs batch norm, and the network has none. Set model.batch_norm=true."
+                "method=mcbn needs batch norm that is trained, and the network has none. "
+                "Set model.batch_norm=true if it has that setting, or choose another method."
             )
 
     def fit(self, trainer: Trainer) -> State:

@@ -31,7 +31,7 @@ class Swag(Method):
 
     def fit(self, trainer: Trainer) -> State:
         network = trainer.network()
-        parameters = dict(network.named_parameters())
+        parameters = {name: one for name, one in network.named_parameters() if one.requires_grad}
 
         def as_vector(state: State) -> Tensor:
             return torch.cat([state[name].flatten() for name in parameters])
@@ -43,7 +43,7 @@ class Swag(Method):
         for _ in range(self.num_estimators):
             vector_to_parameters(gaussian.sample().to(trainer.runtime.device), parameters.values())
             batches = trainer.random_inputs(self.refresh_batches, trainer.settings.batch_size)
-            states.append(on_cpu(network.state_dict() | measure_statistics(network, batches)))
+            states.append(on_cpu(parameters | measure_statistics(network, batches)))
         return stack(states)
 
     def setup(self, network: nn.Module, state: State, task: Task) -> None:

@@ -27,9 +27,9 @@ KNOWN = 0
 UNKNOWN = 1
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class SetInfo:
-    """What is known of a set before any of it is scored."""
+    """What is known of a set before it is scored. Of a stream, `images` is known only after."""
 
     task: Task
     images: int

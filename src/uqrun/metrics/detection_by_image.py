@@ -26,9 +26,12 @@ class DetectionByImage(Accumulator):
         return info.task.segmentation and info.has_unknown_labels
 
     def update(self, outcomes: Outcomes) -> None:
+        piece = outcomes.piece
+        is_whole = piece is None or piece.is_whole
+        if is_whole and outcomes.labels.is_cpu and not outcomes.unknown.any():
+            return  # on a GPU, looking would cost more than it saves
         positives = outcomes.unknown.flatten(start_dim=1).double()
         negatives = outcomes.in_detection.flatten(start_dim=1) - positives
-        piece = outcomes.piece
         for number, score in enumerate(self.info.scores):
             keys = score.sort_key(outcomes.prediction).flatten(start_dim=1)
             if piece is None or piece.is_whole:

@@ -9,15 +9,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from uqrun.models.freezing import left_in_evaluation_mode
 from uqrun.models.weights import State
 
 
 def batch_norms(network: nn.Module) -> dict[str, _BatchNorm]:
-    """The layers that keep running statistics, by name."""
+    """The layers whose running statistics are learnt in training, by name."""
+    frozen = left_in_evaluation_mode(network)
     return {
         name: layer
         for name, layer in network.named_modules()
-        if isinstance(layer, _BatchNorm) and layer.running_mean is not None
+        if isinstance(layer, _BatchNorm) and layer.running_mean is not None and layer not in frozen
     }
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from uqrun.core.task import Task
-from uqrun.models.builder import example_input
+from uqrun.models.example import example_input
 
 # Enough pixels to fill a GPU, or few enough to stay near a CPU's caches.
 GPU_PIXELS = 2**21

@@ -1,42 +1,56 @@
 """Building the configured network for a task, and refusing one that does not suit it."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
+from uqrun.core.prediction import are_probabilities
 from uqrun.core.task import Task
 from uqrun.errors import Refusal
-from uqrun.models import dropout
+from uqrun.models import dropout, freezing
+from uqrun.models.example import example_input, example_input_for
+from uqrun.models.outputs import read_as_logits
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelBuilder:
-    factory: "partial[nn.Module]"  # it takes in_channels and num_classes
+    factory: "partial[nn.Module]"  # it takes `in_channels` and `num_classes`, or else `task`
     task: Task
-    dropout_after: Sequence[str]
-    dropout_rate: float
+    dropout_after: Sequence[str] = ()
+    dropout_rate: float = 0
+    starts: Sequence[Callable[[nn.Module], None]] = ()  # each loads a member's first weights
+    freezes_backbone: bool = False
     convert: Callable[[nn.Module, Task], nn.Module] | None = None  # a method's change to it
 
-    def build(self, device: torch.device) -> nn.Module:
+    def build(self, device: torch.device, member: int = 0) -> nn.Module:
         """A new network in evaluation mode."""
-        network = self.construct().to(device).eval()
-        _check_outputs(network, self.task, device)
+        network = self.construct(member).to(device).eval()
+        _check_outputs(network, self.task, example_input(self.task, device))
         return network
 
-    def construct(self) -> nn.Module:
-        """On the CPU, and not yet tried on an input."""
-        network = self._call_factory()
+    def construct(self, member: int = 0) -> nn.Module:
+        """On the CPU, and not yet checked."""
+        network = self._call_factory().eval()
+        if self.starts:
+            self.starts[member % len(self.starts)](network)
         dropout.add_after(network, self.dropout_after, self.dropout_rate)
-        return self.convert(network.eval(), self.task) if self.convert else network
+        if not type(network).__module__.startswith("uqrun."):
+            read_as_logits(network, self.task)
+        if self.freezes_backbone or self.convert:  # they run it, to find its layers
+            _check_outputs(network, self.task, example_input_for(network, self.task))
+        if self.freezes_backbone:
+            freezing.freeze_backbone(network, self.task)
+        return self.convert(network, self.task) if self.convert else network
 
     def _call_factory(self) -> nn.Module:
+        supplied = supplied_to(self.factory.func, self.task)
         try:
-            network = self.factory(
-                in_channels=self.task.channels, num_classes=len(self.task.classes)
-            )
+            network = self.factory(**supplied)
         except Refusal:
             raise
         except Exception as error:  # it is the user's code, so it may raise anything
@@ -48,23 +62,20 @@ class ModelBuilder:
         return network
 
 
-def example_input(task: Task, device: torch.device) -> Tensor:
-    """One fixed image of the task's size, with which a network is tried or traced."""
-    generator = torch.Generator().manual_seed(0)
-    return torch.randn(1, task.channels, *task.size, generator=generator).to(device)
-
-
-def example_input_for(network: nn.Module, task: Task) -> Tensor:
-    parameter = next(network.parameters(), torch.empty(0))
-    return example_input(task, parameter.device)
+def supplied_to(target: Callable[..., object], task: Task) -> dict[str, object]:
+    """The arguments of a model's factory that are not settings."""
+    parameter = inspect.signature(target).parameters.get("task")
+    if parameter and parameter.annotation is Task:
+        return {"task": task}
+    return {"in_channels": task.channels, "num_classes": len(task.classes)}
 
 
 @torch.no_grad()
-def _check_outputs(network: nn.Module, task: Task, device: torch.device) -> None:
-    x = example_input(task, device)
+def _check_outputs(network: nn.Module, task: Task, x: Tensor) -> None:
     kind = "segmentation" if task.segmentation else "classification"
     try:
-        outputs = network(x)
+        with _Sigmoids() as sigmoids:
+            outputs = network(x)
     except Exception as error:
         raise Refusal(
             f"model: it fails on a {kind} input of shape {list(x.shape)}: {error}"
@@ -73,18 +84,43 @@ def _check_outputs(network: nn.Module, task: Task, device: torch.device) -> None
     expected = [len(x), len(task.classes), *task.shape]
     found = list(outputs.shape) if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
     if found != expected:
+        remedy = f"Choose a {kind} model."
+        if isinstance(found, list) and len(found) == len(expected):
+            remedy = "Give it an output for each class, and convolutions that pad their input."
         raise Refusal(
             f"model: this {kind} data set needs outputs of shape {expected} for inputs of shape "
-            f"{list(x.shape)}, but the network returns {found}. Choose a {kind} model."
+            f"{list(x.shape)}, but the network returns {found}. {remedy}"
         )
-    for layer, values in (("softmax", outputs), ("log_softmax", outputs.exp())):
-        if _are_probabilities(values):
+    endings = {
+        "softmax": are_probabilities(outputs),
+        "log_softmax": are_probabilities(outputs.exp()),
+        "sigmoid": sigmoids.gave(outputs),
+    }
+    for layer, is_there in endings.items():
+        if is_there:
             raise Refusal(
                 f"model: the network ends in a {layer}, which would be applied twice. "
                 "Return logits."
             )
 
 
-def _are_probabilities(values: Tensor) -> bool:
-    sums_to_one = (values.sum(dim=1) - 1).abs() < 1e-5
-    return bool((values >= 0).all() and sums_to_one.all())
+class _Sigmoids(TorchFunctionMode):
+    """Keeps what the last sigmoid gave, since values between 0 and 1 could be logits too."""
+
+    last: Tensor | None = None
+
+    def __torch_function__(
+        self, func: Callable, types: object, args: tuple = (), kwargs: dict | None = None
+    ) -> object:
+        results = func(*args, **(kwargs or {}))
+        if getattr(func, "__name__", "") in ("sigmoid", "sigmoid_"):
+            self.last = results
+        return results
+
+    def gave(self, logits: Tensor) -> bool:
+        """Also as the single output from which two logits were made."""
+        if self.last is None:
+            return False
+        readings = (logits, logits[:, 1] - logits[:, 0])
+        values = self.last.flatten()
+        return any(torch.equal(values, reading.flatten()) for reading in readings)

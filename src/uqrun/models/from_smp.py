@@ -1,13 +1,18 @@
 """Segmenters from segmentation-models-pytorch, given the dropout that they lack."""
 
 import inspect
+import json
+from typing import Any
 
 import torch.fx
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from uqrun.core.task import Task
 from uqrun.errors import Refusal, suggest
 from uqrun.models.dropout import Rate, drop
+from uqrun.models.from_timm import normalisation_of
+from uqrun.models.pretrained import Normalisation, renormalise_input
 
 torch.fx.wrap("drop")  # tracing keeps a function whole only where its own module says so
 
@@ -22,12 +27,13 @@ class Smp(nn.Module):
 
     def __init__(
         self,
-        in_channels: int,
-        num_classes: int,
+        task: Task,
         architecture: str,
         encoder: str,
         pretrained: bool,
         dropout: Rate,
+        normalise: bool,
+        description: str | None,
     ) -> None:
         import segmentation_models_pytorch as smp  # slow to import
 
@@ -39,8 +45,8 @@ class Smp(nn.Module):
             architecture,
             encoder_name=encoder,
             encoder_weights=_weights_option(encoder) if pretrained else None,
-            in_channels=in_channels,
-            classes=num_classes,
+            in_channels=task.channels,
+            classes=len(task.classes),
         )
         if len(inspect.signature(model.decoder.forward).parameters) > 1:
             raise Refusal(
@@ -52,6 +58,10 @@ class Smp(nn.Module):
         self.segmentation_head = model.segmentation_head
         self.dropout = dropout
         self.stride = self.encoder.output_stride
+        if description:
+            renormalise_input(self, task, Normalisation(**json.loads(description)))
+        elif normalise:
+            renormalise_input(self, task, normalisation_of(self.encoder.model))
 
     def forward(self, x: Tensor) -> Tensor:
         height = x.shape[2]
@@ -61,6 +71,20 @@ class Smp(nn.Module):
         dropped = [drop(feature, self.dropout, self.training) for feature in features[-DEEPEST:]]
         logits = self.segmentation_head(self.decoder(features[:-DEEPEST] + dropped))
         return logits[:, :, :height, :width]
+
+
+def describe(settings: dict[str, Any], _task: Task) -> str | None:
+    """As JSON, the normalisation of one of smp's own encoders, which only the Hub has."""
+    encoder = settings["encoder"]
+    if not settings["normalise"] or encoder.startswith("tu-"):
+        return None
+    from segmentation_models_pytorch.encoders import get_preprocessing_params
+
+    try:
+        found = get_preprocessing_params(encoder)
+    except Exception as error:  # the Hub's errors share no base class
+        raise Refusal(f"model.encoder: {encoder} could not be loaded. {error!r}") from error
+    return json.dumps({"mean": found["mean"], "std": found["std"]})
 
 
 def _weights_option(encoder: str) -> str | bool:

@@ -3,7 +3,8 @@
 import copy
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +13,13 @@ from torch import Tensor, fx, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from uqrun.core.task import Task
-from uqrun.models.builder import example_input_for
+from uqrun.models.example import example_input_for
+from uqrun.models.replay import Replay
 from uqrun.models.weights import State
 
 log = logging.getLogger(__name__)
+
+Condition = Callable[[], bool]
 
 
 @dataclass(frozen=True)
@@ -32,11 +36,11 @@ def for_inference(network: nn.Module, task: Task) -> nn.Module:
 
 
 def copies_for_inference(network: nn.Module, states: list[State], task: Task) -> list[nn.Module]:
-    """The network with each of some other weights."""
+    """The network with each of some changes to its weights."""
     copies = []
     for state in states:
         twin = copy.deepcopy(network)
-        twin.load_state_dict(state)
+        twin.load_state_dict(state, strict=False)
         copies.append(for_inference(twin, task))
     return copies
 
@@ -56,18 +60,38 @@ def with_channels_last(network: nn.Module, task: Task) -> nn.Module:
 
 
 @torch.no_grad()
-def split_where(network: nn.Module, task: Task, reached: Callable[[], bool]) -> SplitNetwork:
-    """The prefix is all that runs before the operation which turns `reached()` true."""
+def split_where(
+    network: nn.Module, task: Task, watching: Callable[[], AbstractContextManager[Condition]]
+) -> SplitNetwork:
+    """The prefix is all that runs before the operation which makes the watched condition true."""
     x = example_input_for(network, task)
-    try:
-        split = _split(_trace(network), x, reached)
-        features = split.prefix(x.clone())
-        split.suffix(*features)  # once more than needed: it must not change what it is given
-        _require_same_outputs(split.suffix(*features), network, x)
-    except Exception as error:  # tracing runs the user's code on proxies, which can raise anything
-        log.debug("Every draw runs the whole network: %s", error)
-        return SplitNetwork(prefix=lambda x: (x,), suffix=lambda x: network(x.clone()))
-    return split
+    for way in (_split_by_tracing, _split_by_replay):
+        try:
+            with watching() as reached:
+                split = way(network, x, reached)
+            features = split.prefix(x.clone())
+            split.suffix(*features)  # once more than needed: it must not change what it is given
+            _require_same_outputs(split.suffix(*features), network, x)
+            return split
+        except Exception as error:  # the user's code may raise anything, most of all on proxies
+            log.debug("%s failed: %s", way.__name__, error)
+    return SplitNetwork(prefix=lambda x: (x,), suffix=lambda x: network(x.clone()))
+
+
+def split_before(network: nn.Module, task: Task, layers: Sequence[nn.Module]) -> SplitNetwork:
+    """The prefix is all that runs before the first of the layers."""
+
+    @contextmanager
+    def watching() -> Iterator[Condition]:
+        calls: list[nn.Module] = []
+        with ExitStack() as hooks:
+            for layer in layers:
+                hooks.enter_context(
+                    layer.register_forward_pre_hook(lambda one, _: calls.append(one))
+                )
+            yield lambda: bool(calls)
+
+    return split_where(network, task, watching)
 
 
 @torch.no_grad()
@@ -89,11 +113,18 @@ def _require_same_outputs(outputs: Tensor, network: nn.Module, x: Tensor) -> Non
     torch.testing.assert_close(outputs, expected, rtol=0, atol=tolerance)
 
 
+class _Tracer(fx.Tracer):
+    """A module that does more than tensor work sets `stays_whole`, and is then called as it is."""
+
+    def is_leaf_module(self, module: nn.Module, name: str) -> bool:
+        return getattr(module, "stays_whole", False) or super().is_leaf_module(module, name)
+
+
 def _trace(network: nn.Module) -> fx.GraphModule:
     if isinstance(network, fx.GraphModule):
         return network
     wrapped = nn.Sequential(network)  # so that hooks on the network itself are traced too
-    return fx.symbolic_trace(wrapped).eval()
+    return fx.GraphModule(wrapped, _Tracer().trace(wrapped)).eval()
 
 
 def _fold(traced: fx.GraphModule) -> fx.GraphModule:
@@ -120,7 +151,13 @@ def _fold(traced: fx.GraphModule) -> fx.GraphModule:
     return traced
 
 
-def _split(traced: fx.GraphModule, x: Tensor, reached: Callable[[], bool]) -> SplitNetwork:
+def _split_by_replay(network: nn.Module, x: Tensor, reached: Condition) -> SplitNetwork:
+    replay = Replay(network, x, reached)
+    return SplitNetwork(replay.prefix, replay.suffix)
+
+
+def _split_by_tracing(network: nn.Module, x: Tensor, reached: Condition) -> SplitNetwork:
+    traced = _trace(network)
     if reached():
         raise RuntimeError("tracing set off the condition")
     nodes = list(traced.graph.nodes)

@@ -10,7 +10,7 @@ from uqrun.models.weights import serialise
 from uqrun.storage.files import digest
 
 # A library's layers gain attributes from one version to the next, so only these count there.
-LIBRARIES = ("torch", "torchvision", "timm", "segmentation_models_pytorch")
+LIBRARIES = ("torch", "torchvision", "timm", "segmentation_models_pytorch", "transformers")
 LIBRARY_ATTRIBUTES = {
     "align_corners",
     "approximate",

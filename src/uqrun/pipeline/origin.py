@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
+from uqrun.config.given_data import memory_behind
 from uqrun.config.instantiate import Node
 from uqrun.data.memory import SplitMemory
 from uqrun.pipeline.run import Results
@@ -53,5 +54,5 @@ def checkpoints_of(results: Results) -> list[dict[str, Any]]:
 def memory_of(results: Results) -> SplitMemory:
     """It includes what the given weights had used, even if those images are gone by now."""
     own = SplitMemory.of(results.trainer.data)
-    earlier = [weights.memory for weights in results.plan.given if weights.memory]
-    return SplitMemory.merged([*earlier, own]) if earlier else own
+    earlier = memory_behind([*results.plan.given, *results.plan.start_from])
+    return SplitMemory.merged([earlier, own]) if earlier else own

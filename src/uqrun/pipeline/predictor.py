@@ -14,15 +14,17 @@ from uqrun.core.geometry import normalise
 from uqrun.core.noise import ImageNoise, drawing_from
 from uqrun.core.prediction import Prediction, concatenate, pool
 from uqrun.core.task import Task
+from uqrun.errors import Refusal
 from uqrun.evaluation.batches import Resample
-from uqrun.models.builder import example_input
+from uqrun.models.example import example_input
 from uqrun.models.weights import State, on_cpu, under_prefix, with_prefix
 from uqrun.runtime.device import Runtime
 from uqrun.scores.base import Score
-from uqrun.storage.files import digest
 from uqrun.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
+
+IMAGES_THAT_SHOW_SPREAD = 2
 
 
 class Predictor:
@@ -47,7 +49,8 @@ class Predictor:
             return self._pool(images)
         predictions = []
         for image in images.split(1):
-            self.runtime.seed(self.seed, digest(image.cpu().numpy().tobytes()))
+            noise = ImageNoise.of_inputs(normalise(image, self.task), self.seed)
+            self.runtime.seed(self.seed, int(noise.image_hashes))
             predictions.append(self._pool(image))
         return concatenate(predictions)
 
@@ -92,6 +95,7 @@ class Predictor:
         self._keep("method", self.method.fit(trainer))
         network = trainer.network()
         self._set_up_method(network)
+        self._require_draws_to_differ(trainer)
         for score in self.scores:
             self._keep(
                 f"score.{score.name}", score.fit(network, trainer.inputs(trainer.data.train))
@@ -137,14 +141,35 @@ class Predictor:
 
     def _with_sets(self, prediction: Prediction, images: Tensor) -> Prediction:
         if self.conformal:
-            noise = ImageNoise(images, self.seed)
+            noise = ImageNoise.of_inputs(normalise(images, self.task), self.seed)
             prediction.sets = self.conformal.sets(prediction.log_probs, noise)
         return prediction
 
     def _pool(self, images: Tensor) -> Prediction:
         x = normalise(images, self.task)
-        with self.runtime.autocast(), drawing_from(ImageNoise(images, self.seed)):
-            return pool(self.method.draws(x), self.loss, x)
+        with self.runtime.autocast():
+            return self._pool_inputs(x)
+
+    def _pool_inputs(self, x: Tensor, most_draws: int | None = None) -> Prediction:
+        with drawing_from(ImageNoise.of_inputs(x, self.seed)):
+            pooled = pool(islice(self.method.draws(x), most_draws), self.loss, x)
+        pooled.draws.method_scores = self.method.scores()
+        return pooled
+
+    @torch.no_grad()
+    def _require_draws_to_differ(self, trainer: Trainer) -> None:
+        x, _ = next(trainer.inputs(trainer.data.tests["test"]))
+        x = x[:IMAGES_THAT_SHOW_SPREAD]
+        with drawing_from(ImageNoise.of_inputs(x, self.seed)):
+            draws = self.method.draws(x)
+            first = next(draws).clone()
+            differences = (not torch.equal(outputs, first) for outputs in draws)
+            second_differs = next(differences, True)  # a single pass need not
+            if not (second_differs or any(differences)):
+                raise Refusal(
+                    "The method's draws do not differ, so it would measure no uncertainty. "
+                    "What it samples does not act on the output: choose another method."
+                )
 
     @torch.no_grad()
     def _depends_on_more_than_the_image(self) -> bool:
@@ -157,9 +182,7 @@ class Predictor:
 
         def last_images_probs(images: Tensor, attempt: int) -> Tensor:
             self.runtime.seed("attempt", attempt)
-            x = normalise(images, self.task)
-            with drawing_from(ImageNoise(images, self.seed)):
-                return pool(self.method.draws(x), self.loss, x).log_probs[-1].exp()
+            return self._pool_inputs(normalise(images, self.task)).log_probs[-1].exp()
 
         alone = last_images_probs(pair[1:], attempt=0)
         repeats = torch.equal(last_images_probs(pair[1:], attempt=1), alone)
@@ -184,8 +207,8 @@ class Predictor:
             log.info("Images are predicted one at a time, since the draws depend on their batch")
         x = example_input(self.task, self.runtime.device)
         with torch.no_grad():
-            two_draws = islice(self.method.draws(x), 2)  # enough to tell one pass from several
-            self.scores = scores.available(self.scores, pool(two_draws, self.loss, x).draws)
+            pooled = self._pool_inputs(x, most_draws=2)  # enough to tell one pass from several
+        self.scores = scores.available(self.scores, pooled.draws)
 
     def _set_up_scores(self, network: nn.Module) -> None:
         tensors = [*network.parameters(), *self._states.values()]

@@ -1,17 +1,16 @@
 """One run, from its plan to its results."""
 
+import logging
 from dataclasses import dataclass
 
 from torch import nn
 
 from uqrun.config.plan import Plan
 from uqrun.data.dataset import Data
-from uqrun.data.loading import load
-from uqrun.data.memory import SplitMemory
-from uqrun.data.unsplit import Given
 from uqrun.evaluation.loop import Evaluator
 from uqrun.models.batch_size import evaluation_batch_size
-from uqrun.models.weights import State
+from uqrun.models.layers import output_layers
+from uqrun.models.weights import State, changed_from
 from uqrun.pipeline.held_out import HeldOutResults, fit_on_held_out
 from uqrun.pipeline.listener import Listener
 from uqrun.pipeline.predictor import Predictor
@@ -20,6 +19,8 @@ from uqrun.pipeline.stopwatch import Stopwatch
 from uqrun.runtime.device import Runtime
 from uqrun.training.hook import TrainingHook
 from uqrun.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def run(plan: Plan, runtime: Runtime, listener: Listener) -> Results:
     given_weights = [weights.read_for(untrained) for weights in plan.given]
 
     stopwatch = Stopwatch()
-    data = load_data(plan)
+    data = plan.load_data()
     stopwatch.lap("data")
     listener.on_start()
 
@@ -50,9 +51,11 @@ def run(plan: Plan, runtime: Runtime, listener: Listener) -> Results:
         predictor.restore(trainer.network(), fitted, plan.restored.groups)
     else:
         predictor.train_and_fit(trainer)
+    if not (plan.given or plan.training.epochs):
+        _note_an_untrained_head(data, untrained, trainer.network())
 
     held_out = fit_on_held_out(predictor, evaluator, data, plan.restored)
-    tests = score_test_sets(predictor, evaluator, data, plan.shifts, held_out, listener)
+    tests = score_test_sets(predictor, evaluator, data, plan, held_out, listener)
     stopwatch.lap("rest")
     return Results(plan, trainer, predictor, held_out, tests, stopwatch.laps)
 
@@ -64,17 +67,14 @@ def checked_network(plan: Plan, runtime: Runtime) -> nn.Module:
     return network
 
 
-def load_data(plan: Plan) -> Data:
-    """Images keep the splits that they had when the given weights were trained."""
-    memories = [weights.memory for weights in plan.given if weights.memory]
-    given = Given(
-        memory=SplitMemory.merged(memories) if memories else None,
-        has_only_fingerprints=any(weights.has_only_fingerprints for weights in plan.given),
-    )
-    data = load(plan.dataset, plan.task, given if plan.given else None)
-    for weights in plan.given:
-        weights.check_splits(data)
-    return data
+def _note_an_untrained_head(data: Data, one: nn.Module, other: nn.Module) -> None:
+    """The two were built under different seeds, so what they do not share is random."""
+    layers = (output_layers(network, data.task) for network in (one, other))
+    if any(changed_from(ours.state_dict(), theirs.state_dict()) for ours, theirs in zip(*layers)):
+        note = "with trainer.epochs=0 the last layer is random, so these results are chance"
+        log.warning("Note: %s", note)
+        for name in data.tests:
+            data.notes.setdefault(name, []).append(note)
 
 
 def _evaluator(plan: Plan, runtime: Runtime, network: nn.Module) -> Evaluator:

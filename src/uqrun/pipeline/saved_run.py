@@ -1,13 +1,16 @@
 """A finished run's folder, opened in order to predict on new images. Nothing is refitted."""
 
+import copy
 import logging
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from uqrun.config.given_weights import GivenWeights
 from uqrun.config.parts import build_model_builder, build_prediction_parts
@@ -16,13 +19,13 @@ from uqrun.config.trust import require_own_parts
 from uqrun.core.pieces import Canvas, fitted_within
 from uqrun.core.prediction import Prediction
 from uqrun.core.task import MAX_PIXELS, Task
-from uqrun.data.new_images import NewImages, list_images
+from uqrun.data.new_images import NewImage, NewImages, listed_in_order
 from uqrun.errors import Refusal, listed
 from uqrun.evaluation.loop import Evaluator
 from uqrun.models.batch_size import evaluation_batch_size
 from uqrun.pipeline.predictor import Predictor
 from uqrun.runtime import cuda
-from uqrun.runtime.device import Runtime, start
+from uqrun.runtime.device import Runtime, left_as_it_was, start
 from uqrun.runtime.ranks import Place
 from uqrun.storage import run_folder
 
@@ -36,7 +39,7 @@ SCORE = "score."
 class Predicted:
     """One image's prediction. S is the working size for masks, or `size` under tiles, or empty."""
 
-    path: Path
+    path: Path | None  # None for an image that was in memory
     size: tuple[int, int]  # the file's own height and width
     image: np.ndarray  # [channels, H, W], as the network saw it; under tiles, a small view
     probs: np.ndarray | None  # [C, *S], unless they would be too many
@@ -60,22 +63,22 @@ class SavedRun:
         self.task = Task.from_json(metrics["task"])
         runtime = _runtime_like(metrics["environment"], device)
         parts = build_prediction_parts(config)
-        builder = build_model_builder(config["model"], self.task, parts.method, has_weights=True)
+        builder = build_model_builder(config, self.task, parts.method, has_weights=True)
         source.warn_if_code_changed(config)
         network = builder.build(runtime.device)
         network.load_state_dict(source.read_for(network))
+        self.network = copy.deepcopy(network)  # the caller's to change
 
         batch_size = evaluation_batch_size(network, self.task, runtime.device)
         self._evaluator = Evaluator(runtime, config["seed"], batch_size)
         self._predictor = Predictor(self.task, parts, runtime, config["seed"])
         self._predictor.restore(network, source.fitted_state(), FITTED_IN_ORDER)
 
-    def predict(
-        self, inputs: str | Path | Iterable[str | Path], risk: float = 0.05
-    ) -> Iterator[Predicted]:
+    def predict(self, inputs: Any, risk: float = 0.05) -> Iterator[Predicted]:
         """A prediction is accepted if it is as confident as those that kept within `risk` on `val`.
 
-        Files that cannot be read are named together in a `Refusal`, after all the others are done.
+        The inputs are files, folders, PIL images or arrays. Those that cannot be read are named
+        together in a `Refusal`, after all the others are done.
         """
         if not 0 <= risk <= 1:
             raise Refusal(f"The risk must be a fraction from 0 to 1, not {risk:g}.")
@@ -85,30 +88,35 @@ class SavedRun:
         elif limit == -torch.inf:
             log.warning("No confidence kept the risk on val within %g, so all abstain", risk)
 
-        images = NewImages(list(list_images(inputs)), self.task)
+        images = NewImages(listed_in_order(inputs), self.task)
         if self.task.tiled:
-            for path in images.paths:
-                if predicted := self._by_tiles(images, path, limit):
+            for source in images.sources:
+                if predicted := self._by_tiles(images, source, limit):
                     yield predicted
         else:
             yield from self._by_batches(images, limit)
         if images.problems:
-            heading = f"{len(images.problems)} file(s) could not be read:"
+            heading = f"{len(images.problems)} image(s) could not be read:"
             raise Refusal(listed(heading, sorted(images.problems)))
+
+    def _predict(self, images: Tensor) -> Prediction:
+        with left_as_it_was():
+            self._evaluator.runtime.set_switches()
+            return self._predictor.predict(images)
 
     def _by_batches(self, images: NewImages, limit: float) -> Iterator[Predicted]:
         batches = images.batches(self._evaluator.batch_size, self._evaluator.runtime.device)
-        for batch, prediction in self._evaluator.predictions(batches, self._predictor.predict):
+        for batch, prediction in self._evaluator.predictions(batches, self._predict):
             maps = _maps(prediction, limit, with_probs=True)
             for index, file in enumerate(batch.files):
                 own = {name: values[index] for name, values in maps.items()}
-                yield _predicted(file.path, file.size, file.pixels, own)
+                yield _predicted(file.source, file.size, file.pixels, own)
 
-    def _by_tiles(self, images: NewImages, path: Path, limit: float) -> Predicted | None:
+    def _by_tiles(self, images: NewImages, source: NewImage, limit: float) -> Predicted | None:
         evaluator = self._evaluator
-        batches = images.tile_batches(path, evaluator.batch_size, evaluator.runtime.device)
+        batches = images.tile_batches(source, evaluator.batch_size, evaluator.runtime.device)
         canvas = None
-        for batch, prediction in evaluator.predictions(batches, self._predictor.predict):
+        for batch, prediction in evaluator.predictions(batches, self._predict):
             size = batch.piece.size
             if canvas is None:
                 canvas = Canvas(size)
@@ -123,7 +131,7 @@ class SavedRun:
             overview.add(batch.piece, {"image": batch.images.cpu().numpy()})
         if canvas is None:
             return None
-        return _predicted(path, size, overview.maps["image"], canvas.maps)
+        return _predicted(source, size, overview.maps["image"], canvas.maps)
 
 
 def _runtime_like(environment: dict[str, str], device: str) -> Runtime:
@@ -153,10 +161,10 @@ def _halved(values: np.ndarray) -> np.ndarray:
 
 
 def _predicted(
-    path: Path, size: tuple[int, int], image: np.ndarray, maps: dict[str, np.ndarray]
+    source: NewImage, size: tuple[int, int], image: np.ndarray, maps: dict[str, np.ndarray]
 ) -> Predicted:
     return Predicted(
-        path=path,
+        path=source if isinstance(source, Path) else None,
         size=size,
         image=image,
         probs=maps.get("probs"),

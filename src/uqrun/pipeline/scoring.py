@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from uqrun.config.plan import Plan
 from uqrun.core.roles import Role
 from uqrun.data.dataset import Data
 from uqrun.data.image_set import ImageSet
-from uqrun.data.shifts import Shift
 from uqrun.evaluation.examples import Examples
+from uqrun.evaluation.extra import ExtraMetrics
 from uqrun.evaluation.loop import Evaluator
 from uqrun.evaluation.set_metrics import SetMetrics
 from uqrun.evaluation.summary import summarise
@@ -56,11 +57,12 @@ def score_test_sets(
     predictor: Predictor,
     evaluator: Evaluator,
     data: Data,
-    shifts: list[Shift],
+    plan: Plan,
     held_out: HeldOutResults,
     listener: Listener,
 ) -> TestResults:
-    sets = data.tests | {shift.set_name: data.tests["test"].shifted(shift) for shift in shifts}
+    shifted = {shift.set_name: data.tests["test"].shifted(shift) for shift in plan.shifts}
+    sets = data.tests | shifted
     some_set_lacks_negatives = any(images.has_only_unknown_labels for images in sets.values())
     results = TestResults(roles={name: _role(name, images) for name, images in sets.items()})
     on_test: dict[str, SetMetrics] = {}
@@ -82,6 +84,10 @@ def score_test_sets(
         size = images.label_sizes[0] if has_own_size else data.task.size
         examples = Examples(info, evaluator.runtime, size)
         sinks = [*sections.values(), examples, *listener.sinks_for(name, images)]
+        extra = None
+        if plan.extra_metrics and images.class_counts.any():
+            extra = ExtraMetrics(plan.extra_metrics, data.task, evaluator.runtime.device)
+            sinks.append(extra)
         evaluator.feed(name, images, predictor.predict, sinks, predictor.enlarged)
         if name == "test":
             on_test = sections
@@ -93,6 +99,8 @@ def score_test_sets(
                 if images.has_only_unknown_labels:
                     metrics.take_negatives_from(on_test[section])
                 results.add(section, metrics)
+            if extra:
+                results.sections[FINAL][name]["extra"] = extra.values
     return results
 
 

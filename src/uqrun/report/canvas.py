@@ -22,6 +22,8 @@ METHOD_COLORS = {
     "swag": "#DDCC77",
     "laplace": "#AA4499",
     "tta": "#44AA99",
+    "variational": "#882255",
+    "sngp": "#EE8866",
 }
 OTHER_METHODS_COLOR = "#999933"
 DASHES = ["-", "--", ":", "-.", (0, (6, 2, 1, 2, 1, 2)), (0, (1, 3)), (0, (8, 3)), (0, (4, 4))]

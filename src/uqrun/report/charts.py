@@ -1,6 +1,7 @@
 """Curves and bars, for one run or overlaid for many. Curves are means over seeds."""
 
 from collections.abc import Iterator
+from itertools import zip_longest
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -207,7 +208,8 @@ def _training(canvas: Canvas, rows: list[Row]) -> Figure:
         for row in rows:
             curves = [[epoch[key] for epoch in run.history] for run in row.runs if run.history]
             if curves:
-                mean = np.mean(curves, axis=0)
+                by_epoch = zip_longest(*curves, fillvalue=np.nan)  # a seed may have stopped early
+                mean = np.nanmean(list(by_epoch), axis=1)
                 axes.plot(np.arange(len(mean)) + 1, mean, marker=".", **canvas.style(row))
         axes.set(title=title, xlabel="Epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -11,6 +11,8 @@ UNREMARKABLE = {
     ("conformal", "none"),
     ("weights", "null"),
     ("member", "0"),
+    ("start_from", "null"),
+    ("weights_key", "null"),
 }
 UNKNOWN_DATA = "unknown"
 

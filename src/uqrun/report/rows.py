@@ -63,9 +63,11 @@ class Row:
     @cached_property
     def cells(self) -> dict[str, Cell]:
         cells = {name: Cell(sum(values) / len(values)) for name, values in self._values.items()}
-        replicates = self._replicates(list(cells), stream=0)
+        resampled = _resampled(cells)
+        replicates = self._replicates(list(resampled), stream=0)
         if replicates is not None:
-            for cell, interval in zip(cells.values(), intervals.percentile_intervals(replicates)):
+            found = intervals.percentile_intervals(replicates)
+            for cell, interval in zip(resampled.values(), found):
                 cell.interval = interval
         if self.baseline:
             shared = {name: cell for name, cell in cells.items() if name in self.baseline.cells}
@@ -94,6 +96,7 @@ class Row:
     def _compare(self, cells: dict[str, Cell], baseline: "Row") -> None:
         for name, cell in cells.items():
             cell.difference = cell.mean - baseline.cells[name].mean
+        cells = _resampled(cells)
         same_seeds = self.seeds == baseline.seeds
         ours = self._replicates(list(cells), stream=0)
         theirs = baseline._replicates(list(cells), stream=0 if same_seeds else 1)
@@ -115,6 +118,11 @@ class Row:
             return True
         same_data = self.training_data == other.training_data != UNKNOWN_DATA
         return same_data and min(len(self.runs), len(other.runs)) >= SEEDS_FOR_A_MARK
+
+
+def _resampled(cells: dict[str, Cell]) -> dict[str, Cell]:
+    """A user's own metrics have no replicates."""
+    return {name: cell for name, cell in cells.items() if not name.startswith("extra.")}
 
 
 def _differ_only_by_rounding(cells: dict[str, Cell]) -> bool:

@@ -35,6 +35,8 @@ INCIDENTAL = {
     "save_predictions",
     "figures",
     "tensorboard",
+    "trackers",
+    "model.description",
     "retrain",
     "prepare",
     "trust_code",
@@ -160,7 +162,7 @@ class Run:
         return {
             key: _as_text(value)
             for key, value in flat.items()
-            if key not in INCIDENTAL and not key.startswith("tests")
+            if key not in INCIDENTAL and not key.startswith(("tests", "extra_metrics"))
         }
 
     @property

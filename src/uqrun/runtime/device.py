@@ -57,6 +57,11 @@ class Runtime:
             description["peak_bytes"] = torch.cuda.max_memory_allocated()
         return description
 
+    def set_switches(self) -> None:
+        if self.on_cuda:
+            # By default cuDNN rounds the inputs of a float32 convolution to TF32's 10 bits.
+            torch.backends.cudnn.allow_tf32 = self.precision != "fp32"
+
     def autocast(self) -> torch.autocast:
         # The cache of cast weights goes stale when a method swaps them, and CUDA graphs forbid it.
         return torch.autocast(
@@ -140,13 +145,30 @@ def start(device: str, precision: str, place: ranks.Place) -> Runtime:
     """Choose the device and the precision, and join the other ranks."""
     chosen = cuda.choose_device(device, place.local_rank)
     runtime = Runtime(chosen, _choose_precision(precision, chosen), place.rank, place.world)
-    if runtime.on_cuda:
-        # By default cuDNN rounds the inputs of a float32 convolution to TF32's 10 bits.
-        torch.backends.cudnn.allow_tf32 = runtime.precision != "fp32"
+    runtime.set_switches()
     if place.world > 1:
         rendezvous.start_process_group(place, chosen)
         _require_own_cards(runtime)
     return runtime
+
+
+@contextmanager
+def left_as_it_was() -> Iterator[None]:
+    """For calls from a user's program: its generators and torch's switches are put back."""
+    of_python = random.getstate()
+    of_numpy = np.random.get_state()
+    allows_tf32 = torch.backends.cudnn.allow_tf32
+    cards = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    current_card = torch.cuda.current_device() if cards else None
+    try:
+        with torch.random.fork_rng(cards):
+            yield
+    finally:
+        random.setstate(of_python)
+        np.random.set_state(of_numpy)
+        torch.backends.cudnn.allow_tf32 = allows_tf32
+        if current_card is not None:
+            torch.cuda.set_device(current_card)
 
 
 def _choose_precision(precision: str, device: torch.device) -> str:

@@ -14,12 +14,12 @@ class MutualInformation(Score):
     reports_mean = True
 
     def applies_to(self, draws: Draws) -> bool:
-        return draws.mean_entropy is not None or self.name in draws.loss_scores
+        return draws.mean_entropy is not None or self.name in draws.given_scores
 
     def __call__(self, prediction: Prediction) -> Tensor:
         draws = prediction.draws
         if draws.mean_entropy is None:
-            return draws.loss_scores[self.name]
+            return draws.given_scores[self.name]
         return (prediction.entropy - draws.mean_entropy).clamp_(min=0)
 
     def upper_bound(self, classes: int) -> float:

@@ -81,6 +81,11 @@ def write_json(path: Path, content: object, *, indent: int | None = 1) -> None:
     write_text(path, json.dumps(content, indent=indent, allow_nan=False) + "\n")
 
 
+def as_json(content: Any) -> Any:
+    """What writing it and reading it back would give."""
+    return json.loads(json.dumps(content, allow_nan=False))
+
+
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 

@@ -77,6 +77,7 @@ def _from_schema_1(metrics: Metrics) -> None:
         for result in metrics.get(section, {}).values():
             result |= {"groups": 0, "notes": []}
 
+    _add_settings_for_fine_tuning(config)
     config["tests"] = {}
     config["trust_code"] = False
     metrics["origin"] = {}  # it recorded neither the training data nor the code
@@ -85,3 +86,16 @@ def _from_schema_1(metrics: Metrics) -> None:
     # The same convention in other words. Runs share a table only if these are equal.
     metrics["conventions"]["pooling"] = "mean of probabilities; all of a set's labels pooled"
     metrics["schema_version"] = 2
+
+
+def _add_settings_for_fine_tuning(config: dict[str, Any]) -> None:
+    config |= {"start_from": None, "weights_key": None, "extra_metrics": {}, "trackers": []}
+    config["dataset"] |= {"scale": None, "jitter": 0}
+    config["trainer"] |= {"accumulate": 1, "clip": None, "patience": None, "select": "nll"}
+    config["optimizer"]["backbone_lr"] = None
+    if config["optimizer"]["_target_"] == "uqrun/sgd":
+        config["optimizer"]["nesterov"] = False
+    if config["model"]["_target_"] == "uqrun/timm":
+        config["model"] |= {"normalise": False, "min_size": 0, "native_size": True}
+    if config["model"]["_target_"] == "uqrun/smp":
+        config["model"] |= {"normalise": False, "description": None}

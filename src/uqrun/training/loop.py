@@ -19,17 +19,18 @@ from uqrun.data.dataset import Data
 from uqrun.errors import Refusal
 from uqrun.evaluation.loop import Evaluator
 from uqrun.evaluation.validation import Validation
+from uqrun.models.freezing import start_training
 from uqrun.models.weights import State, on_cpu
 from uqrun.runtime import signals
 from uqrun.training.checkpoints import Checkpoint
 from uqrun.training.objective import Objective
 from uqrun.training.optimizers import Optimizer
+from uqrun.training.selection import EpochSummary, best_epoch, has_stalled
 from uqrun.training.settings import TrainerSettings
 from uqrun.training.step import TrainingStep
 
 log = logging.getLogger(__name__)
 
-EpochSummary = dict[str, float]  # a line of history.jsonl
 STEPS_BETWEEN_CHECKS = 32  # each look at the loss makes the host wait for the device
 
 
@@ -82,33 +83,32 @@ class Training:
         for summary in self.progress.history:
             on_epoch(summary)
         for epoch in range(len(self.progress.history), self.job.epochs):
+            if self._has_stalled():
+                log.info("Stopping early: %d epochs brought no gain", self.settings.patience)
+                break
             self._train_epoch(epoch)
             summary = self._end_epoch(epoch)
             self._between_steps(epoch_end=True)
             on_epoch(summary)
-            log.info(
-                "Epoch %d/%d: loss %.4f, val NLL %.4f, val accuracy %.4f",
-                epoch + 1,
-                self.job.epochs,
-                summary["loss"],
-                summary["val_nll"],
-                summary["val_accuracy"],
-            )
+            log.info("Epoch %d/%d: %s", epoch + 1, self.job.epochs, self._in_words(summary))
         self._add_elapsed_time()
         return self.progress
 
     def _train_epoch(self, epoch: int) -> None:
-        order = self._batch_order(epoch)
-        all_steps = self.job.epochs * len(order)
-        done = self.progress.step - epoch * len(order)
-        batches = self.data.training_windows.batches(order[done:], self.runtime.device)
+        batches = self._batch_order(epoch)
+        at_once = self.settings.accumulate
+        steps = [batches[start : start + at_once] for start in range(0, len(batches), at_once)]
+        all_steps = self.job.epochs * len(steps)
+        done = self.progress.step - epoch * len(steps)
+        order = [np.concatenate(step) for step in steps[done:]]
+        loaded = zip(self.data.training_windows.batches(order, self.runtime.device), steps[done:])
         title = f"Epoch {epoch + 1}/{self.job.epochs}"
         self.objective.loss.epoch.fill_(epoch)
-        self.network.train()
-        for images, labels in self.runtime.progress_bar(batches, title, len(order), done=done):
+        start_training(self.network)
+        for (images, labels), step in self.runtime.progress_bar(loaded, title, len(steps), done):
             self.runtime.seed(self.job.seed, "step", self.progress.step, self.runtime.rank)
             lr = self.job.optimizer.rate(epoch, progress=self.progress.step / all_steps)
-            self.step(images, labels, lr)
+            self.step(images, labels, lr, batch_sizes=[len(batch) for batch in step])
             self.progress.step += 1
             self._between_steps(epoch_end=False)
         self.step.release_memory()
@@ -144,8 +144,6 @@ class Training:
         validation = self._validate()
         self._require_finite(validation.nll, "validation NLL")
 
-        if all(validation.nll < earlier["val_nll"] for earlier in self.progress.history):
-            self.progress.best = on_cpu(self.network.state_dict())
         if self.job.snapshots and self.runtime.leader:
             name = snapshot_name(epoch)
             self.progress.files[name] = self.checkpoint.save_weights(
@@ -158,16 +156,30 @@ class Training:
             "loss": loss,
             "val_nll": validation.nll,
             "val_accuracy": validation.accuracy,
+            "val_miou": validation.miou,
         }
         self.progress.history.append(summary)
+        if best_epoch(self.progress.history, self.settings.select) == epoch:
+            self.progress.best = on_cpu(self.network.state_dict())
         return summary
+
+    def _has_stalled(self) -> bool:
+        """A method that asks for snapshots gets them all."""
+        patience = None if self.job.snapshots else self.settings.patience
+        return has_stalled(self.progress.history, self.settings.select, patience)
+
+    def _in_words(self, summary: EpochSummary) -> str:
+        titles = {"loss": "loss", "val_nll": "val NLL", "val_accuracy": "val accuracy"}
+        if self.data.task.segmentation:
+            titles["val_miou"] = "val mIoU"
+        return ", ".join(f"{title} {summary[key]:.4f}" for key, title in titles.items())
 
     def _validate(self) -> Validation:
         if self.runtime.world > 1:  # on the CPU each rank has its own batch-norm statistics
             buffers = self.runtime.from_leader(lambda: on_cpu(dict(self.network.named_buffers())))
             self.network.load_state_dict(buffers, strict=False)
         self.network.eval()
-        validation = Validation(self.runtime)
+        validation = Validation(self.data.task, self.runtime)
         self.evaluator.feed("val", self.data.val, self._predict, [validation])
         return validation
 

@@ -3,7 +3,7 @@
 import math
 import warnings
 from dataclasses import asdict, dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
@@ -14,15 +14,19 @@ warnings.filterwarnings("ignore", "This instance was constructed with capturable
 
 WARM_UP_SHARE = 0.3  # of the steps, in which one_cycle rises
 WARM_UP_RISE = 0.96  # the share of the peak by which it rises
+POLY_POWER = 0.9  # as in DeepLab (Chen et al., 2018)
 
 
 @dataclass(kw_only=True)
 class Optimizer:
-    lr: PositiveFloat
+    lr: PositiveFloat | Literal["auto"]  # `rates.suited_to` makes numbers of this and the next
+    backbone_lr: NonNegativeFloat | None = None  # as a multiple of `lr`
     weight_decay: NonNegativeFloat
-    schedule: Literal["constant", "step", "cosine", "one_cycle"]
+    schedule: Literal["constant", "step", "cosine", "one_cycle", "poly"]
     step_epochs: PositiveInt
     step_factor: Annotated[float, Field(gt=0, le=1)]
+
+    fine_tuning_lr: ClassVar[float] = 1e-3
 
     @classmethod
     def constant(cls, **settings: Any) -> "Optimizer":
@@ -37,19 +41,27 @@ class Optimizer:
             key: float(value) if type(value) is int else value for key, value in settings.items()
         }
 
-    def create(self, parameters: list[Tensor], lr: Tensor) -> torch.optim.Optimizer:
-        """`lr` is a tensor that the loop changes in place."""
+    def rates_in_words(self) -> str:
+        if self.backbone_lr in (None, 0, 1):
+            return f"{self.lr:g}"
+        return f"{self.lr:g}, and in the backbone at {self.backbone_lr:g} times that"
+
+    def create(self, parameters: list[Any], lr: Tensor) -> torch.optim.Optimizer:
+        """For tensors, or groups of them. `lr` is a tensor that the loop changes in place."""
         raise NotImplementedError
 
     def rate(self, epoch: int, progress: float) -> float:
         """`progress` is the share of all steps that are done."""
+        peak = float(self.lr)
         if self.schedule == "step":
-            return self.lr * self.step_factor ** (epoch // self.step_epochs)
+            return peak * self.step_factor ** (epoch // self.step_epochs)
         if self.schedule == "cosine":
-            return self.lr * _cosine_descent(progress)
+            return peak * _cosine_descent(progress)
         if self.schedule == "one_cycle":
-            return self.lr * _one_cycle(progress)
-        return self.lr
+            return peak * _one_cycle(progress)
+        if self.schedule == "poly":
+            return peak * (1 - progress) ** POLY_POWER
+        return peak
 
 
 def _cosine_descent(progress: float) -> float:
@@ -66,7 +78,7 @@ def _one_cycle(progress: float) -> float:
 
 @dataclass(kw_only=True)
 class Adam(Optimizer):
-    def create(self, parameters: list[Tensor], lr: Tensor) -> torch.optim.Optimizer:
+    def create(self, parameters: list[Any], lr: Tensor) -> torch.optim.Optimizer:
         return torch.optim.Adam(
             parameters, lr, weight_decay=self.weight_decay, fused=True, capturable=lr.is_cuda
         )
@@ -74,7 +86,7 @@ class Adam(Optimizer):
 
 @dataclass(kw_only=True)
 class AdamW(Optimizer):
-    def create(self, parameters: list[Tensor], lr: Tensor) -> torch.optim.Optimizer:
+    def create(self, parameters: list[Any], lr: Tensor) -> torch.optim.Optimizer:
         return torch.optim.AdamW(
             parameters, lr, weight_decay=self.weight_decay, fused=True, capturable=lr.is_cuda
         )
@@ -83,13 +95,22 @@ class AdamW(Optimizer):
 @dataclass(kw_only=True)
 class Sgd(Optimizer):
     momentum: Annotated[float, Field(ge=0, lt=1)]
+    nesterov: bool = False
 
-    def create(self, parameters: list[Tensor], lr: Tensor) -> torch.optim.Optimizer:
+    fine_tuning_lr: ClassVar[float] = 1e-2
+
+    def create(self, parameters: list[Any], lr: Tensor) -> torch.optim.Optimizer:
         optimizer = torch.optim.SGD(
-            parameters, lr, momentum=self.momentum, weight_decay=self.weight_decay, fused=True
+            parameters,
+            lr,
+            momentum=self.momentum,
+            weight_decay=self.weight_decay,
+            nesterov=self.nesterov and self.momentum > 0,
+            fused=True,
         )
         if self.momentum:
             # Fused SGD would leave these uninitialised if the fp16 scaler skipped its first step.
-            for parameter in parameters:
-                optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+            for group in optimizer.param_groups:
+                for parameter in group["params"]:
+                    optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         return optimizer

@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -30,10 +30,12 @@ from uqrun.training import near_miss
 from uqrun.training.acceleration import prefers_channels_last
 from uqrun.training.checkpoints import Checkpoint, Store
 from uqrun.training.hook import TrainingHook
-from uqrun.training.loop import EpochSummary, Training, TrainingJob, snapshot_name
+from uqrun.training.loop import Training, TrainingJob, snapshot_name
 from uqrun.training.objective import Objective
 from uqrun.training.optimizers import Optimizer
 from uqrun.training.parallel import with_synchronised_batch_norm
+from uqrun.training.rates import suited_to
+from uqrun.training.selection import EpochSummary
 from uqrun.training.settings import TrainerSettings
 from uqrun.training.user_code import code_digests
 
@@ -84,14 +86,19 @@ class Trainer:
         # Hashed, not added, so that the ensembles of two seeds share no member.
         seed = digest(self.seed, member) if member else self.seed
         self.runtime.seed(seed, "initial")
-        network = self.builder.build(self.runtime.device)
+        network = self.builder.build(self.runtime.device, member)
         if self.given or not self.settings.epochs:
             state = self.given[member] if self.given else network.state_dict()
             key = digest(serialise(state))
             provenance = Provenance(key, weights=key, reused=bool(self.given), train_s=0)
             self.provenance[f"member {member}"] = provenance
         else:
-            job = TrainingJob(seed=seed, optimizer=self.optimizer, epochs=self.settings.epochs)
+            self._require(self.data.train)
+            job = TrainingJob(
+                seed=seed,
+                optimizer=suited_to(self.optimizer, network, self.data.task),
+                epochs=self.settings.epochs_for(len(self.data.training_windows)),
+            )
             state = self._load(self._obtain(job, network), BEST)
         network.load_state_dict(state)
         self._reseed(member)
@@ -100,6 +107,9 @@ class Trainer:
     def snapshots(self, optimizer: Optimizer, epochs: int) -> Iterator[State]:
         """Go on training the run's network, and give its state at the end of each epoch."""
         network = self.network()
+        if optimizer.backbone_lr is None:  # a pretrained part needs as much care as before
+            first = suited_to(self.optimizer, network, self.data.task)
+            optimizer = replace(optimizer, backbone_lr=first.backbone_lr)
         job = TrainingJob(
             seed=digest(self.seed, "snapshots"),
             optimizer=optimizer,
@@ -162,6 +172,8 @@ class Trainer:
                     on_epoch(summary)
             else:
                 log.info("Training checkpoint %s", checkpoint.key)
+                if self.optimizer.lr == "auto":
+                    log.info("The rate peaks at %s", job.optimizer.rates_in_words())
                 if self.runtime.leader:
                     self._begin(checkpoint, identity)
                 with signals.deferred():

@@ -16,7 +16,15 @@ from typing import Any
 from uqrun.storage.files import digest
 
 # What these contribute is known by the structure and the weights of the network that they build.
-LIBRARIES = {"uqrun", "torch", "torchvision", "timm", "segmentation_models_pytorch", "numpy"}
+LIBRARIES = {
+    "uqrun",
+    "torch",
+    "torchvision",
+    "timm",
+    "segmentation_models_pytorch",
+    "transformers",
+    "numpy",
+}
 DEFINITIONS = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
 _sources: dict[str, bytes] = {}  # by file, as they were imported

@@ -1,4 +1,4 @@
-"""A score that the loss reads from a single pass, such as the energy of logits."""
+"""A score that the loss or the method gives, such as the energy of logits."""
 
 from torch import Tensor
 
@@ -6,9 +6,9 @@ from uqrun.core.prediction import Prediction
 from uqrun.scores.base import Score
 
 
-class FromLoss(Score):
+class Given(Score):
     def __init__(self, name: str) -> None:
         self.name = name
 
     def __call__(self, prediction: Prediction) -> Tensor:
-        return prediction.draws.loss_scores[self.name]
+        return prediction.draws.given_scores[self.name]

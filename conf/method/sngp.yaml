@@ -1,0 +1,3 @@
+_target_: uqrun.methods.sngp.Sngp
+bound: 6.0
+features: null

@@ -1,0 +1,1 @@
+"""`uqrun.evaluate` and `uqrun.score`: the command's pipeline and metrics, on objects in memory."""
