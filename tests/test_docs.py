@@ -12,12 +12,16 @@ PAGES = [
     "configuration",
     "datasets",
     "methods",
+    "metrics",
     "own-data",
     "own-model",
     "new-method",
     "predicting",
+    "python",
     "report",
 ]
+
+FROM_LIBRARIES = {"model=timm", "model=smp", "model=torchvision", "model=probe"}
 
 BLOCK = re.compile(r"(?:`(\S+)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
 
@@ -35,11 +39,11 @@ def test_the_examples_run(page, monkeypatch, capsys):
             Path(file).write_text(text)
         elif language == "python":
             exec(text, {})
-            assert "scenes/test/images" in capsys.readouterr().out
+            assert re.search(r"0\.\d+", capsys.readouterr().out)
         for command, *words in map(shlex.split, text.splitlines() if language == "sh" else []):
             if command == "uqrun" and "--cfg" not in words:
                 words += ["trainer.epochs=1", "figures=false"]
-                words += ["model.pretrained=false"] * bool({"model=timm", "model=smp"} & set(words))
+                words += ["model.pretrained=false"] * bool(FROM_LIBRARIES & set(words))
             call(command, *words)
             assert re.search("Results: |Report: |Predicted |seed: ", capsys.readouterr().out)
 
