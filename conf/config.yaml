@@ -19,6 +19,10 @@ member: 0
 weights: null
 start_from: null
 weights_key: null
+scores: null
+feature_layer: null
+risk: null
+false_alarms: 0.05
 tests: {}
 shifts: []
 severities: [1, 2, 3, 4, 5]

@@ -6,7 +6,7 @@ defaults:
 dataset:
   _target_: uqrun.data.readers.camvid.CamVid
   check_counts: true
-  size: [360, 480]
+  ood_classes: []
   flip: true
   zoom: 0.2
 
@@ -14,4 +14,4 @@ trainer:
   batch_size: 8
 
 suggested:
-  dataset: {epochs: 60}
+  dataset: {epochs: 60, size: [360, 480]}

@@ -36,7 +36,6 @@ dataset:
     32: motorcycle
     33: bicycle
   ignore: [0, 1, 2, 3, 4, 5, 6, 9, 10, 14, 15, 16, 18, 29, 30]
-  size: [1024, 2048]
   crop: [512, 1024]
   ood_classes: []
   colors: []
@@ -49,4 +48,4 @@ trainer:
   batch_size: 8
 
 suggested:
-  dataset: {epochs: 50}
+  dataset: {epochs: 50, size: [1024, 2048]}

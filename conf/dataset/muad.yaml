@@ -8,11 +8,11 @@ dataset:
   full: false
   test_sets: [ood]
   check_counts: true
-  size: [256, 512]
+  ood_classes: []
   flip: true
 
 trainer:
   batch_size: 10
 
 suggested:
-  dataset: {epochs: 50}
+  dataset: {epochs: 50, size: [256, 512]}

@@ -8,13 +8,13 @@ dataset:
   full: true
   test_sets: [ood, test_id_low_adv, test_id_high_adv, test_ood_low_adv, test_ood_high_adv]
   check_counts: true
-  size: [1024, 2048]
   crop: [512, 1024]
+  ood_classes: []
   flip: true
 
 trainer:
   batch_size: 8
 
 suggested:
-  dataset: {epochs: 50}
+  dataset: {epochs: 50, size: [1024, 2048]}
   mcbn: {mc_batch_size: 8}

@@ -7,7 +7,7 @@ dataset:
   _target_: uqrun.data.readers.stanford.Stanford
   url: http://dags.stanford.edu/data/iccv09Data.tar.gz
   check_counts: true
-  size: [240, 320]
+  ood_classes: []
   flip: true
   zoom: 0.2
   held_out: 0.2
@@ -16,4 +16,4 @@ trainer:
   batch_size: 8
 
 suggested:
-  dataset: {epochs: 60}
+  dataset: {epochs: 60, size: [240, 320]}

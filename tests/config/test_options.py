@@ -119,7 +119,9 @@ def test_mistakes_are_refused_before_any_data_is_read(refusal, tmp_path, overrid
 
 def test_every_built_in_target_has_a_stable_id_that_leads_to_it():
     text = "".join(path.read_text() for path in (ROOT / "conf").glob("*/*.yaml"))
-    assert set(re.findall(r"_target_: (uqrun\S+)", text)) == set(registry.PATHS.values())
+    assert set(re.findall(r"_target_: (uqrun\S+)", text)) == set(registry.PATHS.values()) - set(
+        registry.PARTS["scores"].values()
+    )
     assert set(migrations.SCHEMA_1_TARGETS.values()) <= set(registry.PATHS)
 
 

@@ -37,7 +37,7 @@ def test_the_fast_path_of_mc_dropout_gives_the_plain_one(name, last_layer):
 def test_what_comes_before_dropout_is_left_out_of_the_draws(name):
     method = McDropout()
     method.setup(warmed(name), {}, make_task())
-    assert any(isinstance(module, nn.Conv2d) for module in method.split.prefix.modules())
+    assert any(isinstance(module, nn.Conv2d) for module in method.split.early.modules())
     assert not any(type(module) is nn.BatchNorm2d for module in method.split.suffix.modules())
 
 

@@ -14,7 +14,7 @@ from uqrun.config.instantiate import Node, instantiate, validated
 from uqrun.config.options import option
 from uqrun.config.parts import PredictionParts, build_prediction_parts
 from uqrun.config.plan import Plan
-from uqrun.config.settings import Estimators, check_test_name
+from uqrun.config.settings import Settings, check_test_name
 from uqrun.data.in_memory import usually_ignored
 from uqrun.errors import Refusal
 from uqrun.methods.ensemble import Ensemble
@@ -29,6 +29,7 @@ from uqrun.training.checkpoints import Store
 from uqrun.training.optimizers import Adam
 from uqrun.training.settings import TrainerSettings
 
+SETTINGS = Settings.__annotations__
 Choice = str | Node  # an option's name, or a dict of its `name` and any of its settings
 
 
@@ -46,6 +47,10 @@ def evaluate(
     calibration: Choice | None = None,
     conformal: Choice | None = None,
     loss: Choice | None = None,
+    scores: Sequence[Any] | None = None,
+    feature_layer: str | None = None,
+    risk: float | None = None,
+    false_alarms: float = 0.05,
     extra_metrics: Mapping[str, Any] | None = None,
     classes: Sequence[str] | None = None,
     ignore: Collection[int] | None = None,
@@ -61,10 +66,13 @@ def evaluate(
     """
     networks: list[Any] = list(network) if isinstance(network, list | tuple) else [network]
     method = method or ("ensemble" if len(networks) > 1 else "baseline")
-    validated("", {"num_estimators": num_estimators}, {"num_estimators": Estimators})
     config: Node = {
         "seed": seed,
         "num_estimators": num_estimators,
+        "scores": None if scores is None else list(scores),
+        "feature_layer": feature_layer,
+        "risk": risk,
+        "false_alarms": false_alarms,
         "weights": [None] * len(networks),
         "method": option("method", method),
         "loss": option("loss", loss or ("dec" if method == "dec" else "cross_entropy")),
@@ -73,6 +81,8 @@ def evaluate(
         "trainer": option("trainer", "auto")
         | {"eval_batch_size": batch_size, "precision": precision},
     }
+    checked = ("seed", "num_estimators", "risk", "false_alarms")
+    validated("", {key: config[key] for key in checked}, {key: SETTINGS[key] for key in checked})
     for name in tests or {}:
         check_test_name(name)
     given = {"test": test, "ood": ood, **(tests or {}), "train": train, "val": val, "calib": calib}
@@ -85,11 +95,10 @@ def evaluate(
         ignored = usually_ignored(len(task.classes)) if ignore is None else ignore
         config["trainer"]["device"] = str(device or _device_of(networks[0]))
         training = instantiate("trainer", config["trainer"], TrainerSettings)
+        needs_calib = bool(parts.conformal or risk)
         plan = Plan(
             task=task,
-            load_data=partial(
-                in_memory.data_of, datasets, task, ignored, needs_calib=bool(parts.conformal)
-            ),
+            load_data=partial(in_memory.data_of, datasets, task, ignored, needs_calib=needs_calib),
             builder=in_memory.builder_of(networks[0], task),
             parts=parts,
             extra_metrics=build_extra_metrics(dict(extra_metrics or {}), task),
@@ -102,6 +111,8 @@ def evaluate(
         )
         runtime = start(training.device, training.precision, Place())
         results = run(plan, runtime, Listener())
+        if scores is not None:
+            config["scores"] = [score.name for score in parts.scores]
         return as_json(describe(results) | {"config": config})
 
 

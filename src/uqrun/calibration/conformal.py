@@ -49,16 +49,18 @@ class Conformal:
         return merge([WeightedScores(scores[known], weights[known])])
 
     def fit(self, observed: WeightedScores) -> None:
-        units = observed.weights.sum().round()
-        needed = (units + 1) * (1 - self.alpha) - 1e-7  # so that rounding does not add a rank
-        rank = torch.searchsorted(observed.weights.cumsum(dim=0), needed)
-        if rank < len(observed.scores):
-            self.threshold = observed.scores[rank]
-        else:
-            self.threshold = torch.tensor(torch.inf)
+        self.threshold = conformal_quantile(observed, self.alpha)
 
     def sets(self, log_probs: Tensor, noise: ImageNoise) -> Tensor:
         return self.scores(log_probs, noise) <= float(self.threshold)
+
+
+def conformal_quantile(observed: WeightedScores, alpha: float) -> Tensor:
+    """A new unit's scores pass it by at most the share alpha. With too few units it is infinite."""
+    units = observed.weights.sum().round()
+    needed = (units + 1) * (1 - alpha) - 1e-7  # so that rounding does not add a rank
+    rank = torch.searchsorted(observed.weights.cumsum(dim=0), needed)
+    return observed.scores[rank] if rank < len(observed.scores) else torch.tensor(torch.inf)
 
 
 def merge(parts: Sequence[WeightedScores]) -> WeightedScores:

@@ -30,6 +30,10 @@ INHERITED_SETTINGS = (
     "save_predictions",
     "figures",
     "extra_metrics",
+    "scores",
+    "feature_layer",
+    "risk",
+    "false_alarms",
 )
 TRAINING_SETTINGS = ("epochs", "accumulate", "clip", "patience", "select")
 INHERITED_TRAINER_SETTINGS = (*TRAINING_SETTINGS, "batch_size", "eval_batch_size", "precision")
@@ -97,7 +101,9 @@ class Command:
     @property
     def untyped_targets(self) -> list[str]:
         """The groups whose code only the run's folder names."""
-        return [group for group in self.inherited if f"{group}._target_" not in self.typed_keys]
+        groups = [group for group in self.inherited if f"{group}._target_" not in self.typed_keys]
+        has_their_scores = self.has_saved_run and "scores" not in self.typed_keys
+        return [*groups, "scores"] if has_their_scores else groups
 
 
 def as_trained(config: dict[str, Any], choices: dict[str, Any], run: dict[str, Any]) -> list[str]:

@@ -25,8 +25,12 @@ def main() -> None:
     parser.add_argument(
         "--risk",
         type=float,
-        default=0.05,
-        help="the error rate allowed among the accepted images or pixels (%(default)s)",
+        help="the error rate allowed among the accepted images or pixels (default: the run's)",
+    )
+    parser.add_argument(
+        "--false-alarms",
+        type=float,
+        help="the share of ordinary ones that may be flagged as unknown (default: the run's)",
     )
     parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"])
     parser.add_argument(
@@ -58,8 +62,10 @@ def _predict(args: argparse.Namespace) -> None:
             )
     names = list_images(args.inputs)
     saved_run = load(args.run_dir, args.device, trust_code=args.trust_code)
-    writer = PredictionWriter(args.out, saved_run.task, names, pictures=not args.no_pictures)
-    predictions = saved_run.predict(list(names), args.risk)
+    shown = None if args.no_pictures else saved_run.shown_scores
+    writer = PredictionWriter(args.out, saved_run.task, names, shown_scores=shown)
+    predictions = saved_run.predict(list(names), args.risk, args.false_alarms)
+    print(saved_run.rule(args.risk, args.false_alarms).in_words(len(saved_run.task.classes)))
     with locked(args.out / ".lock", f"writing to {args.out}"), signals.handled():
         try:
             for predicted in tqdm(predictions, total=len(names), unit="image", disable=None):

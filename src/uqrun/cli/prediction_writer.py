@@ -11,10 +11,11 @@ from typing import IO
 import numpy as np
 from PIL import Image
 
-from uqrun.core.pieces import fitted_within
 from uqrun.core.task import Task
 from uqrun.data.images import displayable, resized_map
 from uqrun.pipeline.saved_run import Predicted
+from uqrun.report.overlays import PredictionMaps, prediction_picture
+from uqrun.report.palette import class_colors
 from uqrun.storage import run_folder
 from uqrun.storage.files import staged, write_bytes, write_csv
 
@@ -25,16 +26,18 @@ LABELS = "_label.png"
 PICTURE = "_picture.png"
 ENDINGS = (MAPS, LABELS, PICTURE)
 LONGEST_STEM = 200  # bytes, which leaves room for an ending within a file system's 255
-PICTURE_SIDE = 512
 PALETTE_SIZE = 256
 
 
 class PredictionWriter:
-    def __init__(self, folder: Path, task: Task, names: dict[Path, str], *, pictures: bool) -> None:
+    def __init__(
+        self, folder: Path, task: Task, names: dict[Path, str], *, shown_scores: list[str] | None
+    ) -> None:
+        """Without `shown_scores`, no picture is drawn."""
         self._folder = folder
         self._task = task
         self._stems = _distinct_stems(names)
-        self._pictures = pictures
+        self._shown_scores = shown_scores
         self._lines: list[dict[str, object]] = []
 
     def add(self, predicted: Predicted) -> None:
@@ -59,8 +62,9 @@ class PredictionWriter:
         stem = self._folder / self._stem_of(predicted)
         _write_maps(predicted, Path(f"{stem}{MAPS}"))
         _write_labels(predicted, self._task, Path(f"{stem}{LABELS}"))
-        if self._pictures:
-            _write_picture(predicted, self._task, Path(f"{stem}{PICTURE}"))
+        if self._shown_scores is not None:
+            picture = prediction_picture(self._task, _maps_to_show(predicted, self._shown_scores))
+            _write_image(picture, Path(f"{stem}{PICTURE}"))
 
     def finish(self) -> None:
         if not self._lines:
@@ -80,10 +84,14 @@ class PredictionWriter:
             line[name] = float(f"{values.mean(dtype=np.float64):.7g}")
         if self._task.segmentation:
             line["accepted_share"] = round(float(predicted.accept.mean()), 6)
+            if predicted.unknown is not None:
+                line["unknown_share"] = round(float(predicted.unknown.mean()), 6)
             line["output"] = self._stem_of(predicted)
             return line
         if predicted.set is not None:
             line["set"] = "|".join(classes[label] for label in np.flatnonzero(predicted.set))
+        if predicted.unknown is not None:
+            line["unknown"] = "true" if predicted.unknown else "false"
         line["decision"] = "accept" if predicted.accept else "abstain"
         return line
 
@@ -115,6 +123,8 @@ def _write_maps(predicted: Predicted, path: Path) -> None:
         "accept": predicted.accept,
         **predicted.scores,
     }
+    if predicted.unknown is not None:
+        maps["unknown"] = predicted.unknown
     if predicted.set is not None:
         maps["set"] = predicted.set
     with staged(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -136,29 +146,28 @@ def _write_enlarged(file: IO[bytes], values: np.ndarray, size: tuple[int, int]) 
 
 
 def _write_labels(predicted: Predicted, task: Task, path: Path) -> None:
-    from uqrun.report.palette import class_colors  # matplotlib is slow to import
-
     labels = resized_map(predicted.label, predicted.size)
     if len(task.classes) <= PALETTE_SIZE:
         image = Image.fromarray(labels.astype(np.uint8))
         image.putpalette(class_colors(task).tobytes())
     else:
         image = Image.fromarray(labels.astype(np.uint16))
+    _write_image(image, path)
+
+
+def _write_image(image: Image.Image, path: Path) -> None:
     content = io.BytesIO()
-    image.save(content, "PNG")
+    image.save(content, "PNG", compress_level=3)
     write_bytes(path, content.getbuffer())
 
 
-def _write_picture(predicted: Predicted, task: Task, path: Path) -> None:
-    from uqrun.report import panels, plots
-
-    size = fitted_within(predicted.size, PICTURE_SIDE)
-    maps = {
-        "images": displayable(predicted.image),
-        "predicted": predicted.label,
-        "confidence": predicted.confidence,
-        **predicted.scores,
-    }
-    line = panels.Line("", {name: resized_map(values, size) for name, values in maps.items()})
-    with plots.style():
-        plots.save(panels.panel(task, [line]), path)
+def _maps_to_show(predicted: Predicted, scores: list[str]) -> PredictionMaps:
+    return PredictionMaps(
+        size=predicted.size,
+        image=displayable(predicted.image),
+        label=predicted.label,
+        confidence=predicted.confidence,
+        accept=predicted.accept,
+        unknown=predicted.unknown,
+        scores={name: predicted.scores[name] for name in scores},
+    )

@@ -122,6 +122,7 @@ class GivenWeights:
         groups = ("model", "loss", "method", "calibration", "conformal")
         theirs = self.run["config"]
         has_same_targets = all(config[one]["_target_"] == theirs[one]["_target_"] for one in groups)
+        has_same_targets &= config["scores"] == theirs["scores"]
         then = self.run["origin"].get("scoring_code")
         if not (then and has_same_targets) or then == scoring_code_of(config):
             return False

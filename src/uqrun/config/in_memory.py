@@ -110,7 +110,9 @@ def data_of(
         held_out |= {"val": halves.val, "calib": halves.calib}
     nothing = sets["test"].subset(np.zeros(len(sets["test"]), bool))
     return Data(
-        **{name: held_out.get(name, nothing) for name in USED},
+        train=held_out.get("train", nothing),
+        val=held_out.get("val", nothing),
+        calib=held_out.get("calib", nothing),
         tests=sets,
         drawn_from_train=(),
         task=task,

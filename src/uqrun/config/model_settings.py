@@ -5,6 +5,7 @@ import sys
 from uqrun.config.given_weights import GivenWeights
 from uqrun.config.instantiate import Node, is_built_in, resolve
 from uqrun.core.task import Task
+from uqrun.models.probe import Probe
 
 # Pretrained networks shrink their input 16 or 32 times, which leaves nothing of a thumbnail.
 MIN_SIZE_FOR_PRETRAINED = 128
@@ -22,6 +23,8 @@ def settled(node: Node, task: Task, given: list[GivenWeights]) -> Node:
         "min_size": MIN_SIZE_FOR_PRETRAINED if enlarges else 0,
         "native_size": bool(given),  # at which other tools train
     }
+    if target is Probe:
+        values["min_size"] = Probe.usual_min_size(task)
     if given:
         values |= given[0].input_settings()
     node = node | {key: value for key, value in values.items() if node.get(key) == "auto"}

@@ -17,6 +17,7 @@ from uqrun.config.instantiate import (
     resolve,
     validated,
 )
+from uqrun.config.scores import build_scores
 from uqrun.config.starting_weights import StartingWeights
 from uqrun.core.task import Task
 from uqrun.data.augment import Augmentation
@@ -31,7 +32,6 @@ from uqrun.methods.base import Method
 from uqrun.methods.ensemble import Ensemble
 from uqrun.models.builder import ModelBuilder, supplied_to
 from uqrun.models.dropout import Rate
-from uqrun.scores import BUILT_IN
 from uqrun.scores.base import Score
 
 ADDED_DROPOUT_RATE = 0.1  # for model.dropout_after, where model.dropout is not set
@@ -45,7 +45,11 @@ class PredictionParts:
     loss: Loss
     calibrator: Calibrator | None
     conformal: Conformal | None
-    scores: list[Score]
+    scores: list[Score]  # those that the setting `scores` names
+    scores_are_default: bool  # then any that the data or the network cannot give is left out
+    feature_layer: str | None
+    risk: float | None
+    false_alarms: float
 
 
 def build_prediction_parts(config: Node) -> PredictionParts:
@@ -60,7 +64,11 @@ def build_prediction_parts(config: Node) -> PredictionParts:
         loss=instantiate("loss", config["loss"], Loss),
         calibrator=calibrator,
         conformal=conformal,
-        scores=[score() for score in BUILT_IN],
+        scores=build_scores(config["scores"]),
+        scores_are_default=config["scores"] is None,
+        feature_layer=None if config["feature_layer"] is None else str(config["feature_layer"]),
+        risk=config["risk"],
+        false_alarms=config["false_alarms"],
     )
 
 

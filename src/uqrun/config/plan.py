@@ -2,14 +2,15 @@
 
 import logging
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 from uqrun.config.extra_metrics import build_extra_metrics
 from uqrun.config.given_data import load_for
 from uqrun.config.given_weights import GivenWeights, check_count
-from uqrun.config.instantiate import Node, instantiate
+from uqrun.config.instantiate import Node, instantiate, resolve
 from uqrun.config.model_settings import settled
 from uqrun.config.parts import (
     PredictionParts,
@@ -21,11 +22,13 @@ from uqrun.config.recipe import Ingredients, recipe_of, scoring_code_of
 from uqrun.config.settings import Settings
 from uqrun.config.starting_weights import StartingWeights
 from uqrun.core.task import Task
+from uqrun.data.augment import Augmentation
 from uqrun.data.dataset import Data
 from uqrun.data.directories import Directories
 from uqrun.data.shifts import Shift
 from uqrun.errors import Refusal
 from uqrun.models.builder import ModelBuilder
+from uqrun.models.probe import Probe
 from uqrun.runtime.launch import Launch
 from uqrun.training.checkpoints import Store
 from uqrun.training.optimizers import Optimizer
@@ -35,6 +38,7 @@ log = logging.getLogger(__name__)
 
 # Each is fitted on what those before it give, so it is fitted again if one of them is.
 FITTED_IN_ORDER = ("method", "calibration", "conformal")
+SCORES = "scores"  # they are fitted on the method, and nothing but the decisions is on them
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class Restored:
 
     source: GivenWeights
     metrics: Node
-    groups: list[str]  # the first few of FITTED_IN_ORDER
+    groups: list[str]  # the first few of FITTED_IN_ORDER, and perhaps SCORES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +66,7 @@ class Plan:
     start_from: Sequence[GivenWeights] = ()
     restored: Restored | None = None
     store: Store
+    cache_dir: Path | None = None
     recipe: Callable[[], Node]  # it builds networks, so it is made only when it is needed
     scoring_code: str | None = None  # a digest of the user's modules that shape the predictions
 
@@ -89,6 +94,8 @@ def make_plan(config: Node, launch: str, inherited: Collection[str] = ()) -> Pla
             "This loss is for segmentation, and the data set has no masks. Set loss=cross_entropy."
         )
     config["model"] = settled(config["model"], task, given)
+    if resolve("model", config["model"]) is Probe:  # whose backbone sees each image only once
+        dataset = replace(dataset, augmentation=Augmentation.none())
     restored = _restored(config, task, given, inherited)
     if not restored:
         check_count(settings, parts.method)
@@ -126,6 +133,7 @@ def make_plan(config: Node, launch: str, inherited: Collection[str] = ()) -> Pla
         start_from=start_from,
         restored=restored,
         store=Store(settings.output_dir / "checkpoints", Launch.here(launch), settings.retrain),
+        cache_dir=directories.cache_dir,
         recipe=cache(partial(recipe_of, ingredients)),
         scoring_code=scoring_code_of(config),
     )
@@ -155,6 +163,8 @@ def _restored(
         if group not in inherited or not still_holds[group]:
             break
         groups.append(group)
+    if groups and unchanged("scores", "feature_layer", "model") and has_same_size and not is_edited:
+        groups.append(SCORES)
     return Restored(given[0], given[0].run, groups) if groups else None
 
 

@@ -16,6 +16,7 @@ from torch import nn
 
 from uqrun.config import registry
 from uqrun.config.instantiate import Node, is_built_in, resolve
+from uqrun.config.scores import nodes_of
 from uqrun.core.task import Task
 from uqrun.data.augment import Augmentation
 from uqrun.losses.base import Loss
@@ -120,6 +121,7 @@ def _watch_a_pass(network: nn.Module, task: Task) -> set[str]:
 def scoring_code_of(config: Node) -> str:
     """A digest of the user's modules that shape the predictions. They must be imported already."""
     nodes = [config[group] for group in ("model", "loss", "method", "calibration", "conformal")]
+    nodes += nodes_of(config["scores"])
     return digest(code_digests(module_of_target(node) for node in nodes if node["_target_"]))
 
 

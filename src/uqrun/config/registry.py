@@ -25,6 +25,7 @@ PARTS = {
     "model": {
         "uqrun/cnn": "uqrun.models.classifiers.CNN",
         "uqrun/lenet": "uqrun.models.classifiers.LeNet",
+        "uqrun/probe": "uqrun.models.probe.Probe",
         "uqrun/resnet": "uqrun.models.resnet.ResNet",
         "uqrun/smp": "uqrun.models.from_smp.Smp",
         "uqrun/timm": "uqrun.models.from_timm.timm_classifier",
@@ -43,6 +44,12 @@ PARTS = {
         "uqrun/swag": "uqrun.methods.swag.Swag",
         "uqrun/tta": "uqrun.methods.tta.Tta",
         "uqrun/variational": "uqrun.methods.variational.Variational",
+    },
+    "scores": {
+        "uqrun/combined": "uqrun.scores.combined.Combined",
+        "uqrun/knn": "uqrun.scores.knn.Knn",
+        "uqrun/mahalanobis": "uqrun.scores.mahalanobis.Mahalanobis",
+        "uqrun/relative_mahalanobis": "uqrun.scores.relative_mahalanobis.RelativeMahalanobis",
     },
     "loss": {
         "uqrun/cross_entropy": "uqrun.losses.logits.CrossEntropy",

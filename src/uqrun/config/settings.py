@@ -13,17 +13,20 @@ from uqrun.data.shifts import SHIFTS
 from uqrun.errors import Refusal, require_extra, suggest
 
 SPLITS = ("train", "val", "calib", "test", "unsplit")
-Estimators = Annotated[int, Field(ge=1, le=MAX_ESTIMATORS)] | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     seed: NonNegativeInt
-    num_estimators: Estimators
+    num_estimators: Annotated[int, Field(ge=1, le=MAX_ESTIMATORS)] | None
     member: Annotated[int, Field(ge=0, lt=MAX_ESTIMATORS)]
     weights: str | list[str] | None
     start_from: str | list[str] | None
     weights_key: str | None
+    scores: list[str | Node] | None
+    feature_layer: str | int | None
+    risk: Annotated[float, Field(gt=0, le=1)] | None
+    false_alarms: Annotated[float, Field(ge=0, lt=1)]
     shifts: list[str]
     severities: list[Annotated[int, Field(ge=1, le=5)]]
     data_dir: Path

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from uqrun.config import registry
 from uqrun.config.extra_metrics import needs_no_trust
 from uqrun.config.instantiate import Node
+from uqrun.config.scores import nodes_of
 from uqrun.errors import Refusal
 
 
@@ -13,12 +14,13 @@ def require_own_parts(
 ) -> None:
     """Nothing is imported to find out, since an import already runs code."""
     for group in groups:
-        target = config[group].get("_target_")
-        if target is not None and str(target) not in registry.PARTS[group]:
-            raise Refusal(
-                f"{folder} would run {target} as its {group}, which is not uqrun's own. "
-                f"If you trust that code and this folder, {how_to_allow}."
-            )
+        for node in nodes_of(config[group]) if group == "scores" else [config[group]]:
+            target = node.get("_target_")
+            if target is not None and str(target) not in registry.PARTS[group]:
+                raise Refusal(
+                    f"{folder} would run {target} as its {group}, which is not uqrun's own. "
+                    f"If you trust that code and this folder, {how_to_allow}."
+                )
 
 
 def require_plain_metrics(config: Node, typed_keys: Collection[str]) -> None:

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 
 class Decoder(Protocol):
@@ -14,6 +15,13 @@ class Decoder(Protocol):
 
     def log_probs(self, outputs: Tensor) -> Tensor: ...
     def scores(self, outputs: Tensor) -> dict[str, Tensor]: ...
+
+
+class Pass(NamedTuple):
+    """Of one network, with no sampling."""
+
+    features: Tensor  # of length 1: [B, D], or for masks [B, D, h, w]
+    max_logit: Tensor  # [B, *S]
 
 
 @dataclass
@@ -24,13 +32,15 @@ class Draws:
     decoder: Decoder
     outputs: Tensor | None = None  # [B, C, *S], if there was a single draw
     mean_entropy: Tensor | None = None  # [B, *S], if there were several
-    method_scores: dict[str, Tensor] = field(default_factory=dict)
+    # The method's own scores and, if there were several draws, the means of the loss's.
+    known_scores: dict[str, Tensor] = field(default_factory=dict)
+    passes: list[Pass] = field(default_factory=list)  # one for each member, if a score needs them
 
     @cached_property
     def given_scores(self) -> dict[str, Tensor]:
         """The loss's, and the method's."""
         of_loss = {} if self.outputs is None else self.decoder.scores(self.outputs)
-        return of_loss | self.method_scores
+        return of_loss | self.known_scores
 
 
 @dataclass
@@ -41,6 +51,8 @@ class Prediction:
     draws: Draws
     scores: dict[str, Tensor] = field(default_factory=dict)  # higher means more uncertain
     sets: Tensor | None = None  # whether each class is in the conformal set
+    accepted: Tensor | None = None
+    unknown: Tensor | None = None  # whether it is flagged as unknown
     uncalibrated: "Prediction | None" = None  # what a calibrator made this one from
 
     @cached_property
@@ -101,36 +113,29 @@ def pool(draws: Iterable[Tensor], decoder: Decoder, inputs: Tensor) -> Predictio
     remaining = (outputs.float().contiguous() for outputs in draws)
     first = next(remaining).clone()  # a method may reuse its buffer
     log_total = decoder.log_probs(first)
+    totals: dict[str, Tensor] = {}
     total_entropy = None
     count = 1
     for outputs in remaining:
         if total_entropy is None:
             total_entropy = entropy(log_total)
+            totals = decoder.scores(first)
         log_probs = decoder.log_probs(outputs)
         total_entropy += entropy(log_probs)
+        totals = {name: totals[name] + one for name, one in decoder.scores(outputs).items()}
         torch.logaddexp(log_total, log_probs, out=log_total)
         count += 1
     if total_entropy is None:
         return Prediction(log_total, Draws(inputs, decoder, outputs=first))
-    summary = Draws(inputs, decoder, mean_entropy=total_entropy / count)
+    means = {name: total / count for name, total in totals.items()}
+    summary = Draws(inputs, decoder, mean_entropy=total_entropy / count, known_scores=means)
     return Prediction(log_total.log_softmax(dim=1), summary)
 
 
 def concatenate(predictions: Sequence[Prediction]) -> Prediction:
     """Pooled predictions of some images, as one batch."""
-
-    def joined(name: str) -> Tensor | None:
-        parts = [getattr(prediction.draws, name) for prediction in predictions]
-        return None if parts[0] is None else torch.cat(parts)
-
-    draws = Draws(
-        inputs=torch.cat([prediction.draws.inputs for prediction in predictions]),
-        decoder=predictions[0].draws.decoder,
-        outputs=joined("outputs"),
-        mean_entropy=joined("mean_entropy"),
-        method_scores={
-            name: torch.cat([prediction.draws.method_scores[name] for prediction in predictions])
-            for name in predictions[0].draws.method_scores
-        },
-    )
+    names = ("inputs", "outputs", "mean_entropy", "known_scores", "passes")
+    parts = [{name: getattr(one.draws, name) for name in names} for one in predictions]
+    joined = tree_map(lambda *leaves: None if leaves[0] is None else torch.cat(leaves), *parts)
+    draws = Draws(decoder=predictions[0].draws.decoder, **joined)
     return Prediction(torch.cat([prediction.log_probs for prediction in predictions]), draws)

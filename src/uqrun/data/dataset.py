@@ -36,10 +36,13 @@ class Data(Splits):
     missing: dict[str, str]  # the test sets that could not be had, and why
     skipped: list[str]  # the files that `skip_bad` left out, and why
     notes: dict[str, list[str]]  # for each test set, what a reader of its figures must be told
+    held_out_is_representative: bool = True
 
     @cached_property
     def training_windows(self) -> ImageSet:
         """What an epoch goes through. Without tiles, it is `train`."""
+        if self.augmentation.crop is None:
+            return windows.for_evaluation(self.train)
         return windows.for_training(self.train)
 
 

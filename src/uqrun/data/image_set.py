@@ -80,9 +80,16 @@ class ImageSet:
     @cached_property
     def known_counts(self) -> np.ndarray:
         """How many known labels each image has."""
+        return self._by_image(is_known(self.entry.label_counts.label))
+
+    @property
+    def unknown_counts(self) -> np.ndarray:
+        return self._by_image(self.entry.label_counts.label == OOD)
+
+    def _by_image(self, counted: np.ndarray) -> np.ndarray:
         counts = self.entry.label_counts
-        known = counts.count * is_known(counts.label)
-        return np.bincount(counts.image, known, minlength=len(self.entry))[self.indices]
+        weights = counts.count * counted
+        return np.bincount(counts.image, weights, minlength=len(self.entry))[self.indices]
 
     @cached_property
     def label_sizes(self) -> list[tuple[int, int]]:

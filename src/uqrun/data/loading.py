@@ -56,6 +56,7 @@ def load(
         splitting=dataset.splitting,
         missing=listing.missing,
         skipped=screening.skipped,
+        held_out_is_representative=not listing.val_is_one_scene,
         notes=_notes_on_shared_groups(splits, memory),
     )
 

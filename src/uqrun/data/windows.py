@@ -53,7 +53,8 @@ def tiles_of(images: ImageSet) -> WindowEntry:
 
 
 def for_evaluation(images: ImageSet) -> ImageSet:
-    return ImageSet.whole(tiles_of(images)) if images.task.tiled else images
+    is_cut_up = isinstance(images.entry, WindowEntry)
+    return ImageSet.whole(tiles_of(images)) if images.task.tiled and not is_cut_up else images
 
 
 def for_training(images: ImageSet) -> ImageSet:

@@ -7,11 +7,13 @@ from torch import Tensor
 
 from uqrun.core.pieces import Canvas, Piece, Size
 from uqrun.core.prediction import Prediction
+from uqrun.data.image_set import ImageSet
 from uqrun.data.images import displayable
 from uqrun.evaluation.batches import Batch
 from uqrun.evaluation.loop import Sink
 from uqrun.metrics.base import SetInfo
 from uqrun.runtime.device import Runtime
+from uqrun.storage.run_folder import SHOWN_SCORE
 
 Arrays = dict[str, np.ndarray]  # each has a first axis over images
 
@@ -19,13 +21,19 @@ Arrays = dict[str, np.ndarray]  # each has a first axis over images
 class Examples(Sink):
     """Evenly spaced images, alike for all methods, and a classifier's most and least certain."""
 
-    def __init__(self, info: SetInfo, runtime: Runtime, size: Size) -> None:
-        """All are shown in the shape of `size`."""
+    def __init__(
+        self, images: ImageSet, info: SetInfo, shown: list[str], runtime: Runtime, size: Size
+    ) -> None:
+        """All are shown in the shape of `size`, and with a map of each score in `shown`."""
         segmentation = info.task.segmentation
         fixed_count = 3 if segmentation else 6
         longest_side = 512 if segmentation else 128
         self._extreme_count = 0 if segmentation else 8
-        self._fixed = np.linspace(0, info.images - 1, fixed_count).astype(int)
+        among = np.arange(len(images))
+        if segmentation and images.unknown_count:
+            among = np.flatnonzero(images.unknown_counts)
+        self._fixed = np.take(among, np.linspace(0, len(among) - 1, fixed_count).astype(int))
+        self._maps = shown
         self._stride = math.ceil(max(size) / longest_side)
         self._shown = (math.ceil(size[0] / self._stride), math.ceil(size[1] / self._stride))
         self._scores = [score.name for score in info.scores if score.reports_mean]
@@ -44,6 +52,7 @@ class Examples(Sink):
             "predicted": prediction.labels.short(),
             "confidence": prediction.confidence,
             **{name: prediction.scores[name] for name in self._scores},
+            **{SHOWN_SCORE + name: prediction.scores[name] for name in self._maps},
         }
         if batch.piece:
             arrays = self._put_together(batch.piece, tensors)

@@ -1,12 +1,14 @@
-"""The sinks that fit on held-out data: a calibrator on `val`, a conformal threshold on `calib`."""
+"""The sinks that fit on held-out data: a calibrator, a conformal threshold, and the decisions."""
 
 import logging
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from uqrun.calibration.conformal import Conformal, WeightedScores, merge
+from uqrun.calibration.outcomes import HeldOutSample
 from uqrun.calibration.scaling import Calibrator
 from uqrun.core.geometry import normalise
 from uqrun.core.noise import ImageNoise
@@ -20,6 +22,8 @@ from uqrun.metrics.base import label_weights
 log = logging.getLogger(__name__)
 
 SAMPLED_LOG_PROBS = 2**22  # about how many a calibrator sees
+SAMPLED_PIXELS = 2**17  # about how many of a split the decisions are fitted on
+PIXELS_PER_IMAGE = 256  # and at least how many of each image
 
 
 class _Sample(NamedTuple):
@@ -81,3 +85,39 @@ class ConformalFit(Sink):
                 self._unit,
                 self._conformal.alpha,
             )
+
+
+class OutcomeSampler(Sink):
+    """Keeps every known image, or a uniform sample of the known pixels."""
+
+    def __init__(self, images: ImageSet, unknown_score: str, evaluator: Evaluator) -> None:
+        self._task = images.task
+        self._unknown_score = unknown_score
+        self._runtime = evaluator.runtime
+        self._seed = evaluator.seed
+        self._share = (
+            max(SAMPLED_PIXELS, PIXELS_PER_IMAGE * len(images)) / images.class_counts.sum()
+        )
+        units = np.arange(len(images)) if images.group_numbers is None else images.group_numbers
+        self._units = torch.from_numpy(units).int()
+        self._parts: list[tuple[int, HeldOutSample]] = []
+
+    def update(self, batch: Batch, prediction: Prediction) -> None:
+        kept = is_known(batch.labels)
+        if self._share < 1:
+            noise = ImageNoise.of_inputs(normalise(batch.images, self._task), self._seed)
+            kept &= noise.uniform(kept.shape, "outcomes") < self._share
+        places = kept.nonzero(as_tuple=True)
+        image = batch.of_each(torch.arange(len(self._units)))[places[0].cpu()]
+        sample = HeldOutSample(
+            error_log_odds=prediction.error_log_odds[places].cpu(),
+            wrong=(prediction.labels != batch.labels)[places].cpu(),
+            unknown_score=prediction.scores[self._unknown_score][places].cpu(),
+            image=image.int(),
+            unit=self._units[image],
+        )
+        self._parts.append((batch.start, sample))
+
+    def finish(self) -> None:
+        parts = sorted(self._runtime.gather_lists(self._parts), key=lambda part: part[0])
+        self.sample = HeldOutSample.joined([sample for _, sample in parts])

@@ -47,6 +47,10 @@ class Loss(nn.Module):
     def log_probs(self, outputs: Tensor) -> Tensor:
         return outputs.log_softmax(dim=1)
 
+    def max_logit(self, outputs: Tensor) -> Tensor:
+        """[B, *S]: how strongly the likeliest class is supported, on a logarithmic scale."""
+        return (outputs if self.reads_logits else self.log_probs(outputs)).amax(dim=1)
+
     def scores(self, outputs: Tensor) -> dict[str, Tensor]:
         """The uncertainty scores that a single pass gives beyond its probabilities."""
         return {"energy": -outputs.logsumexp(dim=1), "max_logit": -outputs.amax(dim=1)}

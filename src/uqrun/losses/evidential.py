@@ -18,6 +18,7 @@ def _clamped_exp(outputs: Tensor) -> Tensor:
     return outputs.clamp(max=12).exp()
 
 
+LEAST_EVIDENCE = 1e-6  # whose logarithm stands for none
 EVIDENCE: dict[str, Callable[[Tensor], Tensor]] = {
     "exp": _clamped_exp,
     "softplus": F.softplus,
@@ -67,6 +68,9 @@ class Evidential(Loss):
     def log_probs(self, outputs: Tensor) -> Tensor:
         alpha = self.alpha(outputs)
         return (alpha / alpha.sum(dim=1, keepdim=True)).log()
+
+    def max_logit(self, outputs: Tensor) -> Tensor:
+        return EVIDENCE[self.evidence](outputs.amax(dim=1)).clamp(min=LEAST_EVIDENCE).log()
 
     def scores(self, outputs: Tensor) -> dict[str, Tensor]:
         alpha = self.alpha(outputs).double()  # the information is a small difference of large terms

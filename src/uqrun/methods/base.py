@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from uqrun.core.task import Task
 from uqrun.losses.base import Loss
-from uqrun.models.fx import for_inference
+from uqrun.models.fx import SplitNetwork, for_inference
 from uqrun.models.weights import State
 from uqrun.training.hook import TrainingHook
 from uqrun.training.trainer import Trainer
@@ -16,6 +16,13 @@ class Method:
     """A run calls these in their order. `uqrun-predict` leaves out `check` and `fit`."""
 
     num_estimators = 1
+    # A method that samples only late keeps its network here, and scores then share the prefix.
+    split: SplitNetwork | None = None
+
+    @property
+    def draws_are_plain(self) -> bool:
+        """Whether each draw is one member's pass as it was trained, on the images as they are."""
+        return type(self).draws is Method.draws and type(self).setup is Method.setup
 
     def training_hook(self) -> TrainingHook | None:
         """How it changes the network or its training. Without one, it shares the baseline's."""

@@ -18,6 +18,10 @@ from uqrun.training.trainer import Trainer
 class Ensemble(Method):
     num_estimators: int = 5
 
+    @property
+    def draws_are_plain(self) -> bool:
+        return type(self).draws is Ensemble.draws
+
     def fit(self, trainer: Trainer) -> State:
         first = trainer.network().state_dict()  # the run stores it as its own network
         others = [trainer.network(member).state_dict() for member in range(1, self.num_estimators)]

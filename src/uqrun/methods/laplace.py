@@ -5,7 +5,6 @@ observation, since independent pixels would leave no spread at all. Each draw's 
 again from a seed when they are needed, so memory does not grow with the number of draws.
 """
 
-import copy
 import functools
 import logging
 from collections.abc import Iterable, Iterator
@@ -23,7 +22,8 @@ from uqrun.core.task import Task, is_known
 from uqrun.errors import Refusal
 from uqrun.losses.base import Loss
 from uqrun.methods.base import Method
-from uqrun.models.fx import for_inference, split_before
+from uqrun.models.copies import duplicate
+from uqrun.models.fx import SplitNetwork, for_inference, split_before
 from uqrun.models.layers import Layer, last_layer
 from uqrun.models.weights import State
 from uqrun.training.trainer import Trainer
@@ -91,9 +91,9 @@ class Laplace(Method):
             yield self._outputs(features, offset)
 
     def _split_at_last_layer(self, network: nn.Module, task: Task) -> None:
-        self.network = for_inference(copy.deepcopy(network), task)
+        self.network = for_inference(duplicate(network), task)
         self.layer = last_layer(self.network, task, "method=laplace")
-        self.split = split_before(self.network, task, [self.layer])
+        self.split: SplitNetwork = split_before(self.network, task, [self.layer])
 
     def _offsets(self) -> Iterator[Offset]:
         if "weights" in self.state:  # release 0.1 stored every draw's matrix

@@ -17,7 +17,7 @@ from uqrun.losses.base import Loss
 from uqrun.methods.base import Method
 from uqrun.models.dataflow import Dataflow
 from uqrun.models.example import example_input_for
-from uqrun.models.fx import Condition, for_inference, split_where
+from uqrun.models.fx import Condition, SplitNetwork, for_inference, split_where
 from uqrun.models.weights import State
 
 OF_CHANNELS = {F.dropout1d, F.dropout2d, F.dropout3d, F.feature_alpha_dropout}
@@ -54,7 +54,7 @@ class McDropout(Method):
                 yield lambda: counter.calls >= sampled[0]
 
         # Everything before the first sampled mask is the same in all draws, so it runs once.
-        self.split = split_where(fast, task, watching)
+        self.split: SplitNetwork = split_where(fast, task, watching)
         in_suffix = dropouts_that_count(self.split.suffix, *self.split.prefix(x))
         self.sampled_calls = set(in_suffix[-len(sampled) :])
 

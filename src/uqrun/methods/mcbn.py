@@ -1,6 +1,5 @@
 """MC batch normalisation (Teye, Azizpour and Smith, 2018): a draw has one batch's statistics."""
 
-import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated
@@ -13,6 +12,7 @@ from uqrun.errors import Refusal
 from uqrun.losses.base import Loss
 from uqrun.methods.base import Method
 from uqrun.models.batch_norm import batch_norms, measure_statistics
+from uqrun.models.copies import duplicate
 from uqrun.models.fx import with_channels_last
 from uqrun.models.weights import State, stack, unstack
 from uqrun.training.trainer import Trainer
@@ -43,7 +43,7 @@ class Mcbn(Method):
         return stack([measure_statistics(network, [x]) for x in batches])
 
     def setup(self, network: nn.Module, state: State, task: Task) -> None:
-        self.network = with_channels_last(copy.deepcopy(network), task)
+        self.network = with_channels_last(duplicate(network), task)
         self.buffers = dict(self.network.named_buffers())
         self.statistics = unstack(state)
 

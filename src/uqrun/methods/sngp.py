@@ -4,7 +4,6 @@ As in the authors' code, one covariance serves all classes. Unlike theirs, a pre
 norm is already above the bound keeps that norm as its own bound, so that converting spoils nothing.
 """
 
-import copy
 import logging
 import math
 from collections.abc import Iterable, Iterator
@@ -21,6 +20,7 @@ from uqrun.core.task import Task, is_known
 from uqrun.errors import Refusal
 from uqrun.losses.base import Loss
 from uqrun.methods.base import Method
+from uqrun.models.copies import duplicate
 from uqrun.models.dataflow import calls_that_count
 from uqrun.models.fx import for_inference
 from uqrun.models.layers import Layer, last_layer, replace_layer
@@ -137,6 +137,10 @@ class Sngp(Method):
     bound: PositiveFloat
     features: PositiveInt | None
 
+    @property
+    def draws_are_plain(self) -> bool:
+        return True
+
     def training_hook(self) -> TrainingHook:
         return DistanceAwareness(self.bound, self.features)
 
@@ -161,7 +165,7 @@ class Sngp(Method):
         return {"factor": torch.tensor(float(factor))}
 
     def setup(self, network: nn.Module, state: State, task: Task) -> None:
-        self.network = for_inference(copy.deepcopy(network), task)
+        self.network = for_inference(duplicate(network), task)
         self.head = _head_of(self.network)
         self.state = state
 

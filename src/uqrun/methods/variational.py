@@ -3,7 +3,6 @@
 The KL term is divided by the number of training images, also for masks. Biases stay plain numbers.
 """
 
-import copy
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,8 +15,9 @@ from torch.nn.utils import parametrize
 
 from uqrun.core.task import Task
 from uqrun.methods.base import Method
+from uqrun.models.copies import duplicate
 from uqrun.models.dataflow import calls_that_count
-from uqrun.models.fx import for_inference, split_before
+from uqrun.models.fx import SplitNetwork, for_inference, split_before
 from uqrun.models.layers import Layer, last_layer
 from uqrun.models.weights import State, stack, unstack
 from uqrun.training.hook import TrainingHook
@@ -91,9 +91,9 @@ class Variational(Method):
         return stack([{one.key: one.noise() for one in gaussians} for _ in draws])
 
     def setup(self, network: nn.Module, state: State, task: Task) -> None:
-        fast = for_inference(copy.deepcopy(network), task)
+        fast = for_inference(duplicate(network), task)
         self.gaussians = _gaussians(fast)
-        self.split = split_before(fast, task, list(self.gaussians))
+        self.split: SplitNetwork = split_before(fast, task, list(self.gaussians))
         self.offsets = unstack(state)
 
     def draws(self, x: Tensor) -> Iterator[Tensor]:

@@ -3,6 +3,7 @@
 from uqrun.metrics.accuracy import Accuracy
 from uqrun.metrics.base import Accumulator
 from uqrun.metrics.conformal_sets import ConformalSets
+from uqrun.metrics.decisions import Decided
 from uqrun.metrics.detection import Detection
 from uqrun.metrics.detection_by_image import DetectionByImage
 from uqrun.metrics.likelihood import Likelihood
@@ -16,6 +17,7 @@ FAMILIES: list[type[Accumulator]] = [
     Likelihood,
     Reliability,
     Ranking,
+    Decided,
     Pavpu,
     ScoreMeans,
     ConformalSets,

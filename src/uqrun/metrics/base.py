@@ -40,6 +40,8 @@ class SetInfo:
     has_unknown_labels: bool = False
     lends_negatives: bool = False  # to a set that has only unknown labels
     has_conformal_sets: bool = False
+    has_decisions: bool = False
+    is_val: bool = False  # of which only a few metrics are kept
     entropy_on_val: float | None = None
 
     @property
@@ -88,9 +90,14 @@ class Outcomes:
         return self.labels == OOD
 
     @cached_property
+    def ordinary(self) -> Tensor:
+        """The negatives of detection."""
+        return self.known | (self.labels == UNCLASSED)
+
+    @cached_property
     def in_detection(self) -> Tensor:
         """1 for a positive or a negative, and 0 for an ignored label."""
-        return (self.known | self.unknown | (self.labels == UNCLASSED)).double()
+        return (self.ordinary | self.unknown).double()
 
     @cached_property
     def weight(self) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from uqrun.metrics.base import FRACTION, KNOWN, UNKNOWN, Accumulator, Outcomes, SetInfo
-from uqrun.metrics.histogram import Histogram, cumulative_from_zero, to_bins, upper_edge
+from uqrun.metrics.histogram import Histogram, bins_of, cumulative_from_zero, upper_edge
 from uqrun.metrics.ranking_formulas import ROUNDING
 from uqrun.metrics.resampling import Resampling
 
@@ -40,7 +40,7 @@ class Detection(Accumulator):
 
     def update(self, outcomes: Outcomes) -> None:
         for score in self.info.scores:
-            bins = to_bins(score.sort_key(outcomes.prediction))
+            bins = bins_of(score, outcomes.prediction)
             histogram = self.histograms[score.name]
             histogram.add(outcomes.block, bins, outcomes.in_detection, kind=outcomes.unknown)
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from uqrun.metrics.base import FRACTION, Accumulator, Outcomes, SetInfo, per_block
 from uqrun.metrics.detection import detection_metrics
-from uqrun.metrics.histogram import FINE_BINS, to_bins
+from uqrun.metrics.histogram import FINE_BINS, bins_of
 from uqrun.metrics.resampling import Resampling
 
 METRICS = ("auroc", "aupr", "fpr95")
@@ -33,16 +33,15 @@ class DetectionByImage(Accumulator):
         positives = outcomes.unknown.flatten(start_dim=1).double()
         negatives = outcomes.in_detection.flatten(start_dim=1) - positives
         for number, score in enumerate(self.info.scores):
-            keys = score.sort_key(outcomes.prediction).flatten(start_dim=1)
             if piece is None or piece.is_whole:
-                ranks = _ranks(keys)
+                ranks = _ranks(score.sort_key(outcomes.prediction).flatten(start_dim=1))
                 known = torch.zeros_like(negatives).scatter_add_(1, ranks, negatives)
                 unknown = torch.zeros_like(positives).scatter_add_(1, ranks, positives)
                 self._add_images(number, known, unknown, outcomes.image_blocks)
                 continue
             if piece.is_first:
                 self._unfinished[number] = positives.new_zeros(2, 1, FINE_BINS)
-            bins = to_bins(keys).fine.view(1, -1)
+            bins = bins_of(score, outcomes.prediction).fine.view(1, -1)
             known, unknown = self._unfinished[number]
             known.scatter_add_(1, bins, negatives.view(1, -1))
             unknown.scatter_add_(1, bins, positives.view(1, -1))

@@ -1,17 +1,22 @@
 """Histograms in place of sorting, so that ranking a larger set takes no more memory."""
 
+import math
 from dataclasses import dataclass
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from uqrun.core.prediction import Prediction
 from uqrun.metrics.base import add_at, per_block, sums
 from uqrun.metrics.resampling import Resampling
+from uqrun.scores.base import Score
 
 FINE_BINS = 2**20  # behind the reported values
 COARSE_BINS = 2**12  # kept for each block, behind the intervals
 # Bins are even in asinh(value) within ± this, so values up to 4 million keep their order.
 ASINH_RANGE = 16.0
+SMALLEST_SCORE = 1e-9
+LARGEST_SCORE = 1e12
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,19 @@ class Bins:
 
 
 def to_bins(values: Tensor) -> Bins:
-    position = values.asinh() * (FINE_BINS / (2 * ASINH_RANGE)) + FINE_BINS // 2
+    return _even_bins(values.asinh(), ASINH_RANGE)
+
+
+def bins_of(score: Score, prediction: Prediction) -> Bins:
+    """A score with no bound may have any scale, so its bins are a fixed share of its value wide."""
+    keys = score.sort_key(prediction)
+    if score.upper_bound(prediction.log_probs.shape[1]) is not None:
+        return to_bins(keys)
+    return _even_bins((keys / SMALLEST_SCORE).asinh_(), math.asinh(LARGEST_SCORE / SMALLEST_SCORE))
+
+
+def _even_bins(values: Tensor, largest: float) -> Bins:
+    position = values * (FINE_BINS / (2 * largest)) + FINE_BINS // 2
     fine = position.nan_to_num_().clamp_(0, FINE_BINS - 1).long()
     return Bins(fine=fine, coarse=fine // (FINE_BINS // COARSE_BINS))
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from uqrun.metrics import ranking_formulas as formulas
 from uqrun.metrics.base import FRACTION, Accumulator, Outcomes, SetInfo
-from uqrun.metrics.histogram import Histogram, cumulative_from_zero, to_bins, upper_edge
+from uqrun.metrics.histogram import Histogram, cumulative_from_zero, to_bins
 from uqrun.metrics.reliability import ECE_BINS
 from uqrun.metrics.resampling import Resampling
 
@@ -32,6 +32,10 @@ class Ranking(Accumulator):
         # The most confident bins come first.
         self.right_and_wrong = Histogram(2)
         self.confidence = Histogram()
+
+    @classmethod
+    def applies_to(cls, info: SetInfo) -> bool:
+        return not info.is_val
 
     def update(self, outcomes: Outcomes) -> None:
         bins = to_bins(outcomes.prediction.error_log_odds)
@@ -66,15 +70,3 @@ class Ranking(Accumulator):
         accepted = cumulative_from_zero(right + wrong)
         wanted = COVERAGES * float(accepted[-1])
         return {"risk": np.interp(wanted, accepted, cumulative_from_zero(wrong)) / wanted}
-
-    def abstention_curve(self) -> Tensor:
-        """[2, n]: rising risks, each with the largest log-odds of error that stays within it."""
-        right, wrong = self.right_and_wrong.fine.unbind(dim=1)
-        counts = right + wrong
-        (bins,) = counts.nonzero(as_tuple=True)
-        risk = wrong[bins].cumsum(dim=0) / counts[bins].cumsum(dim=0)
-        # A threshold is of no use if a laxer one has no more risk.
-        next_risk = torch.cat([risk[1:], risk.new_full((1,), torch.inf)])
-        lowest_later_risk = next_risk.flip(0).cummin(dim=0).values.flip(0)
-        useful = risk < lowest_later_risk
-        return torch.stack([risk[useful], upper_edge(bins[useful])])

@@ -1,6 +1,5 @@
 """Batch-norm statistics measured afresh, for MCBN and SWAG."""
 
-import copy
 from collections import Counter
 from collections.abc import Iterable
 from functools import partial
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from uqrun.models.copies import duplicate
 from uqrun.models.freezing import left_in_evaluation_mode
 from uqrun.models.weights import State
 
@@ -32,7 +32,7 @@ def measure_statistics(network: nn.Module, batches: Iterable[Tensor]) -> State:
     """
     if not batch_norms(network):
         return {}
-    network = copy.deepcopy(network).eval()
+    network = duplicate(network).eval()
     totals: State = {}
     counts: Counter[str] = Counter()
 

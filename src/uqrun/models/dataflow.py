@@ -68,6 +68,7 @@ class Call:
     output_shapes: list[torch.Size]
     mark: Marks
     sources: Marks  # of the calls that its inputs come from
+    results_from: Marks  # of those that its outputs come from, which may lie inside it
 
 
 @torch.no_grad()
@@ -85,6 +86,7 @@ def calls_that_count(network: nn.Module, task: Task) -> list[Call]:
                 input_shapes=[tensor.shape for tensor in tensors_in(inputs)],
                 output_shapes=[tensor.shape for tensor in tensors_in(outputs)],
                 sources=flow.marks_on(inputs),
+                results_from=flow.marks_on(outputs),
                 mark=flow.mark(outputs),
             )
             calls.append(call)

@@ -1,11 +1,9 @@
 """Faster forms of a trained network. If one does not give the same outputs, the network serves."""
 
-import copy
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,6 +11,7 @@ from torch import Tensor, fx, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from uqrun.core.task import Task
+from uqrun.models.copies import duplicate
 from uqrun.models.example import example_input_for
 from uqrun.models.replay import Replay
 from uqrun.models.weights import State
@@ -22,12 +21,25 @@ log = logging.getLogger(__name__)
 Condition = Callable[[], bool]
 
 
-@dataclass(frozen=True)
 class SplitNetwork:
     """`suffix(*prefix(x))` is the network. Draws that differ only late share the prefix."""
 
-    prefix: Callable[[Tensor], tuple[Any, ...]]
-    suffix: Callable[..., Tensor]
+    def __init__(
+        self, early: Callable[[Tensor], tuple[Any, ...]], suffix: Callable[..., Tensor]
+    ) -> None:
+        self.early = early
+        self.suffix = suffix
+        self._last: tuple[Tensor, tuple[Any, ...]] | None = None
+
+    def prefix(self, x: Tensor) -> tuple[Any, ...]:
+        """It does not run again for the input that it had last."""
+        if self._last is None or self._last[0] is not x:
+            self._last = None  # so that the two are never held together
+            self._last = (x, self.early(x))
+        return self._last[1]
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.suffix(*self.prefix(x))
 
 
 def for_inference(network: nn.Module, task: Task) -> nn.Module:
@@ -39,7 +51,7 @@ def copies_for_inference(network: nn.Module, states: list[State], task: Task) ->
     """The network with each of some changes to its weights."""
     copies = []
     for state in states:
-        twin = copy.deepcopy(network)
+        twin = duplicate(network, changing=state)
         twin.load_state_dict(state, strict=False)
         copies.append(for_inference(twin, task))
     return copies
@@ -49,7 +61,7 @@ def copies_for_inference(network: nn.Module, states: list[State], task: Task) ->
 def with_channels_last(network: nn.Module, task: Task) -> nn.Module:
     """A converted copy, or the network itself if it views tensors in a way that forbids that."""
     try:
-        converted = copy.deepcopy(network)
+        converted = duplicate(network)
         for module in converted.modules():
             if isinstance(module, nn.Conv2d):
                 module.to(memory_format=torch.channels_last)
@@ -75,7 +87,7 @@ def split_where(
             return split
         except Exception as error:  # the user's code may raise anything, most of all on proxies
             log.debug("%s failed: %s", way.__name__, error)
-    return SplitNetwork(prefix=lambda x: (x,), suffix=lambda x: network(x.clone()))
+    return SplitNetwork(early=lambda x: (x,), suffix=lambda x: network(x.clone()))
 
 
 def split_before(network: nn.Module, task: Task, layers: Sequence[nn.Module]) -> SplitNetwork:

@@ -1,5 +1,6 @@
 """A run's results as metrics.json has them."""
 
+import math
 import os
 import platform
 from dataclasses import asdict
@@ -47,6 +48,12 @@ def describe(results: Results) -> dict[str, Any]:
         "roles": {name: asdict(role) for name, role in results.tests.roles.items()},
         **results.tests.sections,
         "undefined": results.tests.undefined,
+        "decisions": {
+            "unknown_score": predictor.rule.unknown_score,
+            "unknown_above": _or_none(predictor.rule.unknown_above),
+            "notes": list(predictor.rule.notes),
+        },
+        "features": str(predictor.scorer.feature_layer or "") or None,
         "missing": results.trainer.data.missing,
         "skipped": results.trainer.data.skipped,
     }
@@ -57,6 +64,10 @@ def describe(results: Results) -> dict[str, Any]:
                 name
             )
     return description
+
+
+def _or_none(threshold: float) -> float | None:
+    return threshold if math.isfinite(threshold) else None
 
 
 def _conventions(results: Results) -> dict[str, Any]:

@@ -1,18 +1,16 @@
-"""Fitting on held-out data: the calibrator and abstention on `val`, conformal sets on `calib`."""
+"""Fitting the calibrator on `val`, conformal sets on `calib`, and the decisions on both."""
 
 import logging
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
-from uqrun.config.plan import Restored
+from uqrun.calibration.decisions import Decisions, FromHeldOut, require_enough
+from uqrun.config.plan import SCORES, Restored
 from uqrun.data.dataset import Data
-from uqrun.evaluation.held_out import CalibratorFit, ConformalFit
-from uqrun.evaluation.loop import Evaluator
+from uqrun.evaluation.held_out import CalibratorFit, ConformalFit, OutcomeSampler
+from uqrun.evaluation.loop import Evaluator, Sink
 from uqrun.evaluation.set_metrics import SetMetrics
 from uqrun.metrics.base import SetInfo
-from uqrun.metrics.ranking import Ranking
 from uqrun.pipeline.predictor import Predictor
 
 log = logging.getLogger(__name__)
@@ -26,67 +24,79 @@ class HeldOutResults:
     uncalibrated: dict[str, float]
 
 
+def require_enough_for(risk: float | None, data: Data) -> None:
+    """Before the training, refuse a risk that `calib` is too small ever to carry."""
+    if risk is None:
+        return
+    calib = data.require("calib", f"risk={risk:g}")
+    groups = calib.group_numbers
+    units = len(calib) if groups is None else int(groups.max()) + 1
+    in_groups = units < len(calib)
+    clustered = in_groups or data.task.segmentation
+    require_enough(risk, units, "groups" if in_groups else "images", clustered)
+
+
 def fit_on_held_out(
     predictor: Predictor, evaluator: Evaluator, data: Data, restored: Restored | None
 ) -> HeldOutResults:
     """All but what is restored from an earlier run."""
     groups = restored.groups if restored else []
-    is_restored = restored and "calibration" in groups
-    if predictor.calibrator and not is_restored:
-        data.require("val", "The calibrator")
-    stored = _as_stored(restored.metrics) if restored and is_restored else None
-    if stored:
-        results = stored
-    elif not data.val.class_counts.any():
-        results = HeldOutResults({}, {})
-        if not is_restored:
-            predictor.abstention = torch.zeros(2, 0)
-    elif is_restored:
-        results = _measure(predictor, evaluator, data).results()
-    else:
-        results = _fit_on_val(predictor, evaluator, data)
+    if predictor.calibrator and "calibration" not in groups:
+        fit = CalibratorFit(predictor.calibrator, data.require("val", "The calibrator"), evaluator)
+        evaluator.feed("val", data.val, predictor.pooled, [fit], predictor.enlarged)
+
+    has_val, has_calib = (split.class_counts.any() for split in (data.val, data.calib))
+    still_hold = {"calibration", SCORES} <= set(groups)
+    if not still_hold:
+        predictor.decisions = Decisions()
+    fits_decisions = has_val and has_calib and not isinstance(predictor.decisions, FromHeldOut)
+
+    results = _as_stored(restored.metrics) if restored and "calibration" in groups else None
+    if has_val and (fits_decisions or not results):
+        measured, on_val = _measure(
+            predictor, evaluator, data, may_undo="calibration" not in groups
+        )
+        results = results or measured
+
+    sinks: list[Sink] = []
     if predictor.conformal and "conformal" not in groups:
         calib = data.require("calib", "A conformal threshold")
-        fit = ConformalFit(predictor.conformal, calib, evaluator)
-        evaluator.feed("calib", calib, predictor.calibrated, [fit], predictor.enlarged)
-    return results
+        sinks.append(ConformalFit(predictor.conformal, calib, evaluator))
+    if fits_decisions:
+        on_calib = OutcomeSampler(data.calib, predictor.scorer.unknown_score, evaluator)
+        sinks.append(on_calib)
+    if sinks:
+        evaluator.feed("calib", data.calib, predictor.calibrated, sinks, predictor.enlarged)
+    if fits_decisions:
+        predictor.decisions = FromHeldOut(
+            on_val.sample, on_calib.sample, is_representative=data.held_out_is_representative
+        )
+    return results or HeldOutResults({}, {})
 
 
-@dataclass
-class _OnVal:
-    final: SetMetrics
-    uncalibrated: SetMetrics
-
-    def results(self) -> HeldOutResults:
-        return HeldOutResults(self.final.values, self.uncalibrated.values)
-
-
-def _fit_on_val(predictor: Predictor, evaluator: Evaluator, data: Data) -> HeldOutResults:
-    calibrator = predictor.calibrator
-    if calibrator:
-        fit = CalibratorFit(calibrator, data.val, evaluator)
-        evaluator.feed("val", data.val, predictor.pooled, [fit], predictor.enlarged)
-    on_val = _measure(predictor, evaluator, data)
-    if calibrator and on_val.final.values["nll"] >= on_val.uncalibrated.values["nll"]:
-        log.info("Calibration does not lower the NLL over all of val, so it is left out")
-        calibrator.reset_to_identity()
-        on_val.final = on_val.uncalibrated
-    predictor.abstention = on_val.final.family(Ranking).abstention_curve()
-    return on_val.results()
-
-
-def _measure(predictor: Predictor, evaluator: Evaluator, data: Data) -> _OnVal:
+def _measure(
+    predictor: Predictor, evaluator: Evaluator, data: Data, *, may_undo: bool
+) -> tuple[HeldOutResults, OutcomeSampler]:
+    """With `may_undo`, a calibrator that does not help over all of `val` is undone."""
     info = SetInfo(
         task=data.task,
         images=len(data.val),
         fingerprint=data.val.fingerprint,
-        scores=predictor.scores,
+        scores=predictor.scorer.all,
+        is_val=True,
     )
-    sinks = [SetMetrics("val", info, evaluator.runtime)]
+    metrics = [SetMetrics("val", info, evaluator.runtime)]
     if predictor.calibrator:
-        sinks.append(SetMetrics("val", info, evaluator.runtime, uncalibrated=True))
-    evaluator.feed("val", data.val, predictor.calibrated, sinks, predictor.enlarged)
-    return _OnVal(final=sinks[0], uncalibrated=sinks[-1])
+        metrics.append(SetMetrics("val", info, evaluator.runtime, uncalibrated=True))
+    sampler = OutcomeSampler(data.val, predictor.scorer.unknown_score, evaluator)
+    evaluator.feed("val", data.val, predictor.calibrated, [*metrics, sampler], predictor.enlarged)
+    results = HeldOutResults(metrics[0].values, metrics[-1].values)
+
+    if predictor.calibrator and may_undo and results.final["nll"] >= results.uncalibrated["nll"]:
+        log.info("Calibration does not lower the NLL over all of val, so it is left out")
+        predictor.calibrator.reset_to_identity()
+        return _measure(predictor, evaluator, data, may_undo=False)
+    return results, sampler
 
 
 def _as_stored(metrics: dict[str, Any]) -> HeldOutResults | None:

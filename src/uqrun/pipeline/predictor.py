@@ -2,35 +2,31 @@
 
 import logging
 from collections.abc import Collection
-from itertools import islice
 
 import torch
 from torch import Tensor, nn
 
-from uqrun import scores
+from uqrun.calibration.decisions import Decisions, Rule, restored_decisions
 from uqrun.config.instantiate import is_built_in
 from uqrun.config.parts import PredictionParts
+from uqrun.config.plan import SCORES
 from uqrun.core.geometry import normalise
 from uqrun.core.noise import ImageNoise, drawing_from
-from uqrun.core.prediction import Prediction, concatenate, pool
+from uqrun.core.prediction import Pass, Prediction, concatenate, pool
 from uqrun.core.task import Task
-from uqrun.errors import Refusal
 from uqrun.evaluation.batches import Resample
 from uqrun.models.example import example_input
 from uqrun.models.weights import State, on_cpu, under_prefix, with_prefix
+from uqrun.pipeline import draw_checks
+from uqrun.pipeline.scorer import Scorer
 from uqrun.runtime.device import Runtime
-from uqrun.scores.base import Score
 from uqrun.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
-IMAGES_THAT_SHOW_SPREAD = 2
-
 
 class Predictor:
     """Its three stages take images at the working size. Each builds on the one before."""
-
-    abstention: Tensor  # the curve of `Ranking.abstention_curve`, on val
 
     def __init__(self, task: Task, parts: PredictionParts, runtime: Runtime, seed: int) -> None:
         self.seed = seed
@@ -40,29 +36,32 @@ class Predictor:
         self.loss = parts.loss.to(runtime.device)
         self.calibrator = parts.calibrator
         self.conformal = parts.conformal
-        self.scores = parts.scores  # narrowed to those that the method can give, once it is set up
+        self.scorer = Scorer(parts, task)
+        self.decisions = Decisions()
+        self.rule = Rule()
         self._states: State = {}  # what the method and the scores fitted
 
     def pooled(self, images: Tensor) -> Prediction:
         """The mean of the method's draws."""
-        if not self._one_at_a_time:
-            return self._pool(images)
-        predictions = []
-        for image in images.split(1):
-            noise = ImageNoise.of_inputs(normalise(image, self.task), self.seed)
-            self.runtime.seed(self.seed, int(noise.image_hashes))
-            predictions.append(self._pool(image))
-        return concatenate(predictions)
+        x = normalise(images, self.task)
+        with self.runtime.autocast():
+            if not self._one_at_a_time:
+                return self._pool(x)
+            predictions = []
+            for one in x.split(1):
+                self.runtime.seed(self.seed, int(ImageNoise.of_inputs(one, 0).image_hashes))
+                predictions.append(self._pool(one))
+            return concatenate(predictions)
 
     def calibrated(self, images: Tensor) -> Prediction:
         """With its scores, and after any calibrator."""
         pooled = self.pooled(images)
-        pooled.scores = {score.name: score(pooled) for score in self.scores}
+        pooled.scores = {score.name: score(pooled) for score in self.scorer.all}
         return self._calibrate(pooled) if self.calibrator else pooled
 
     def predict(self, images: Tensor) -> Prediction:
-        """With any conformal sets as well."""
-        return self._with_sets(self.calibrated(images), images)
+        """With its decisions and any conformal sets as well."""
+        return self._decided(self.calibrated(images), images)
 
     def enlarged(self, prediction: Prediction, resample: Resample, images: Tensor) -> Prediction:
         """A strip of any stage's prediction, at another size. `images` are the strip's own.
@@ -72,59 +71,62 @@ class Predictor:
         """
         small = prediction.uncalibrated or prediction
         large = Prediction(resample(small.log_probs).log_softmax(dim=1), small.draws)
-        for score in self.scores if small.scores else ():
+        for score in self.scorer.all if small.scores else ():
             if score.follows_calibration:
                 large.scores[score.name] = score(large)
             else:
-                large.scores[score.name] = resample(small.scores[score.name].unsqueeze(1)).squeeze(
-                    1
-                )
+                as_channel = small.scores[score.name].unsqueeze(1)
+                large.scores[score.name] = resample(as_channel).squeeze(1)
         if prediction.uncalibrated:
             large = self._calibrate(large)
-        return large if prediction.sets is None else self._with_sets(large, images)
+        return large if prediction.accepted is None else self._decided(large, images)
 
-    def largest_accepted_log_odds(self, risk: float) -> float:
-        """Of error, if the error rate among the accepted on `val` is to stay within `risk`."""
-        risks, log_odds = self.abstention
-        within = log_odds[risks <= risk]
-        return float(within[-1]) if len(within) else -torch.inf
+    def decide_by(self, risk: float | None, false_alarms: float) -> None:
+        """Without a risk, it is the lowest that can be promised."""
+        self.rule = self.decisions.rule(risk, false_alarms, self.scorer.unknown_score)
 
     def train_and_fit(self, trainer: Trainer) -> None:
         """Train or reuse the method's networks, and fit it and the scores."""
+        self.scorer.keep_those_that_fit(trainer.data)
         self.runtime.seed(trainer.seed, "fit")
         self._keep("method", self.method.fit(trainer))
         network = trainer.network()
         self._set_up_method(network)
-        self._require_draws_to_differ(trainer)
-        for score in self.scores:
-            self._keep(
-                f"score.{score.name}", score.fit(network, trainer.inputs(trainer.data.train))
-            )
-        self._set_up_scores(network)
+        x, _ = next(trainer.inputs(trainer.data.tests["test"]))
+        draw_checks.require_spread(self.method, x, self.seed)
+        self._keep("score", self.scorer.fit(network, trainer))
+        self.scorer.setup(network, self._state_of("score"))
 
     def fitted_state(self) -> State:
         """All that `restore` needs beside the network's `weights`."""
-        state = self._states | {"abstention": self.abstention}
+        state = self._states | self.decisions.state()
         if self.calibrator:
             state["calibration"] = self.calibrator.parameters
         if self.conformal:
             state["conformal"] = self.conformal.threshold
         return state
 
-    def restore(self, network: nn.Module, fitted: State, groups: Collection[str]) -> None:
-        """The method and its scores, and whichever of calibration and conformal `groups` names."""
-        self._states = {
-            name: fitted[name] for name in fitted if name.startswith(("method.", "score."))
-        }
-        # A score that came with a later release may need a fit that this run never made.
-        self.scores = [
-            score
-            for score in self.scores
-            if type(score).fit is Score.fit or under_prefix(f"score.{score.name}", fitted)
-        ]
+    def restore(
+        self,
+        network: nn.Module,
+        fitted: State,
+        groups: Collection[str],
+        trainer: Trainer | None = None,
+    ) -> None:
+        """The method, and what else `groups` names. To fit scores anew it needs `trainer`."""
+        refitting = trainer if SCORES not in groups else None
+        self._keep("method", under_prefix("method", fitted))
+        if refitting:
+            self.scorer.keep_those_that_fit(refitting.data)
+        else:
+            self._keep("score", under_prefix("score", fitted))
+            self.scorer.keep_those_in(self._state_of("score"))
         self._set_up_method(network)
-        self._set_up_scores(network)
-        self.abstention = fitted["abstention"]
+        if refitting:
+            self._keep("score", self.scorer.fit(network, refitting))
+        self.scorer.setup(network, self._state_of("score"))
+
+        self.decisions = restored_decisions(fitted)
         if self.calibrator and "calibration" in groups:
             self.calibrator.parameters = fitted["calibration"]
         if self.conformal and "conformal" in groups:
@@ -134,61 +136,25 @@ class Predictor:
         assert self.calibrator
         log_probs = self.calibrator(pooled.log_probs)
         calibrated = Prediction(log_probs, pooled.draws, uncalibrated=pooled)
-        for score in self.scores:
+        for score in self.scorer.all:
             values = score(calibrated) if score.follows_calibration else pooled.scores[score.name]
             calibrated.scores[score.name] = values
         return calibrated
 
-    def _with_sets(self, prediction: Prediction, images: Tensor) -> Prediction:
+    def _decided(self, prediction: Prediction, images: Tensor) -> Prediction:
+        self.rule.apply(prediction)
         if self.conformal:
             noise = ImageNoise.of_inputs(normalise(images, self.task), self.seed)
             prediction.sets = self.conformal.sets(prediction.log_probs, noise)
         return prediction
 
-    def _pool(self, images: Tensor) -> Prediction:
-        x = normalise(images, self.task)
-        with self.runtime.autocast():
-            return self._pool_inputs(x)
-
-    def _pool_inputs(self, x: Tensor, most_draws: int | None = None) -> Prediction:
+    def _pool(self, x: Tensor) -> Prediction:
+        passes: list[Pass] = []
         with drawing_from(ImageNoise.of_inputs(x, self.seed)):
-            pooled = pool(islice(self.method.draws(x), most_draws), self.loss, x)
-        pooled.draws.method_scores = self.method.scores()
+            pooled = pool(self.scorer.draws(x, passes), self.loss, x)
+        pooled.draws.passes = passes
+        pooled.draws.known_scores |= self.method.scores()
         return pooled
-
-    @torch.no_grad()
-    def _require_draws_to_differ(self, trainer: Trainer) -> None:
-        x, _ = next(trainer.inputs(trainer.data.tests["test"]))
-        x = x[:IMAGES_THAT_SHOW_SPREAD]
-        with drawing_from(ImageNoise.of_inputs(x, self.seed)):
-            draws = self.method.draws(x)
-            first = next(draws).clone()
-            differences = (not torch.equal(outputs, first) for outputs in draws)
-            second_differs = next(differences, True)  # a single pass need not
-            if not (second_differs or any(differences)):
-                raise Refusal(
-                    "The method's draws do not differ, so it would measure no uncertainty. "
-                    "What it samples does not act on the output: choose another method."
-                )
-
-    @torch.no_grad()
-    def _depends_on_more_than_the_image(self) -> bool:
-        """As with draws from a global generator, or batch norm without running statistics."""
-        shape = (2, self.task.channels, *self.task.size)
-        generator = torch.Generator().manual_seed(0)
-        pair = torch.randint(128, shape, generator=generator, dtype=torch.uint8)
-        pair[0] += 127
-        pair = pair.to(self.runtime.device)
-
-        def last_images_probs(images: Tensor, attempt: int) -> Tensor:
-            self.runtime.seed("attempt", attempt)
-            return self._pool_inputs(normalise(images, self.task)).log_probs[-1].exp()
-
-        alone = last_images_probs(pair[1:], attempt=0)
-        repeats = torch.equal(last_images_probs(pair[1:], attempt=1), alone)
-        rounding = 5e-3 if self.runtime.on_cuda else 1e-4
-        beside_another = last_images_probs(pair, attempt=0)
-        return not (repeats and torch.allclose(beside_another, alone, rtol=0, atol=rounding))
 
     def _keep(self, owner: str, state: State) -> None:
         """Every rank predicts with what the leader fitted."""
@@ -198,20 +164,20 @@ class Predictor:
         state = under_prefix(owner, self._states)
         return {name: tensor.to(self.runtime.device) for name, tensor in state.items()}
 
+    @torch.no_grad()
     def _set_up_method(self, network: nn.Module) -> None:
         self.weights = on_cpu(network.state_dict())
-        self.method.setup(network, self._state_of("method"), self.task)
+        state = self._state_of("method")
+        self.parameter_count = sum(one.numel() for one in (*network.parameters(), *state.values()))
+        self.scorer.tap(network)
+        self.method.setup(network, state, self.task)
+
         has_only_own_code = is_built_in(type(network)) and is_built_in(type(self.method))
-        self._one_at_a_time = not has_only_own_code and self._depends_on_more_than_the_image()
+        self._one_at_a_time = not has_only_own_code and draw_checks.depend_on_more_than_the_image(
+            self._pool, self.task, self.runtime
+        )
         if self._one_at_a_time:
             log.info("Images are predicted one at a time, since the draws depend on their batch")
         x = example_input(self.task, self.runtime.device)
-        with torch.no_grad():
-            pooled = self._pool_inputs(x, most_draws=2)  # enough to tell one pass from several
-        self.scores = scores.available(self.scores, pooled.draws)
-
-    def _set_up_scores(self, network: nn.Module) -> None:
-        tensors = [*network.parameters(), *self._states.values()]
-        self.parameter_count = sum(tensor.numel() for tensor in tensors)
-        for score in self.scores:
-            score.setup(network, self._state_of(f"score.{score.name}"), self.task)
+        draws = draw_checks.first_two(self.method, self.loss, x)
+        self.scorer.start(network, draws)

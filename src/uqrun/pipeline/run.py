@@ -9,9 +9,10 @@ from uqrun.config.plan import Plan
 from uqrun.data.dataset import Data
 from uqrun.evaluation.loop import Evaluator
 from uqrun.models.batch_size import evaluation_batch_size
+from uqrun.models.features import find_feature_layer
 from uqrun.models.layers import output_layers
 from uqrun.models.weights import State, changed_from
-from uqrun.pipeline.held_out import HeldOutResults, fit_on_held_out
+from uqrun.pipeline.held_out import HeldOutResults, fit_on_held_out, require_enough_for
 from uqrun.pipeline.listener import Listener
 from uqrun.pipeline.predictor import Predictor
 from uqrun.pipeline.scoring import TestResults, score_test_sets
@@ -41,6 +42,8 @@ def run(plan: Plan, runtime: Runtime, listener: Listener) -> Results:
     stopwatch = Stopwatch()
     data = plan.load_data()
     stopwatch.lap("data")
+    if not plan.restored:
+        require_enough_for(plan.parts.risk, data)
     listener.on_start()
 
     evaluator = _evaluator(plan, runtime, untrained)
@@ -48,13 +51,14 @@ def run(plan: Plan, runtime: Runtime, listener: Listener) -> Results:
     predictor = Predictor(plan.task, plan.parts, runtime, plan.seed)
     if plan.restored:
         fitted = plan.restored.source.fitted_state()
-        predictor.restore(trainer.network(), fitted, plan.restored.groups)
+        predictor.restore(trainer.network(), fitted, plan.restored.groups, trainer)
     else:
         predictor.train_and_fit(trainer)
     if not (plan.given or plan.training.epochs):
         _note_an_untrained_head(data, untrained, trainer.network())
 
     held_out = fit_on_held_out(predictor, evaluator, data, plan.restored)
+    predictor.decide_by(plan.parts.risk, plan.parts.false_alarms)
     tests = score_test_sets(predictor, evaluator, data, plan, held_out, listener)
     stopwatch.lap("rest")
     return Results(plan, trainer, predictor, held_out, tests, stopwatch.laps)
@@ -64,6 +68,8 @@ def checked_network(plan: Plan, runtime: Runtime) -> nn.Module:
     """A new network, which suits the task and the method."""
     network = plan.builder.build(runtime.device)
     plan.parts.method.check(network, plan.task, plan.parts.loss)
+    if plan.parts.feature_layer:
+        find_feature_layer(network, plan.task, plan.parts.feature_layer)
     return network
 
 
@@ -99,6 +105,7 @@ def _trainer(
         own_member=plan.member,
         given=given,
         store=plan.store,
+        cache_dir=plan.cache_dir,
         recipe=plan.recipe,
         on_epoch=listener.on_epoch,
     )

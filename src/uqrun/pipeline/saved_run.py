@@ -5,16 +5,17 @@ import logging
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from uqrun.calibration.decisions import Rule
 from uqrun.config.given_weights import GivenWeights
 from uqrun.config.parts import build_model_builder, build_prediction_parts
-from uqrun.config.plan import FITTED_IN_ORDER
+from uqrun.config.plan import FITTED_IN_ORDER, SCORES
 from uqrun.config.trust import require_own_parts
 from uqrun.core.pieces import Canvas, fitted_within
 from uqrun.core.prediction import Prediction
@@ -47,6 +48,7 @@ class Predicted:
     confidence: np.ndarray  # [*S]
     scores: dict[str, np.ndarray]  # each [*S]
     accept: np.ndarray  # [*S]
+    unknown: np.ndarray | None  # [*S], unless the run cannot tell
     set: np.ndarray | None  # [C, *S], with conformal sets
 
 
@@ -55,14 +57,14 @@ class SavedRun:
         metrics = run_folder.read_metrics(folder)
         config = metrics["config"]
         if not trust_code:
-            groups = ("model", "loss", *FITTED_IN_ORDER)
+            groups = ("model", "loss", SCORES, *FITTED_IN_ORDER)
             require_own_parts(
                 folder, config, groups, "pass --trust-code, or trust_code=True to load"
             )
         source = GivenWeights(str(folder))
         self.task = Task.from_json(metrics["task"])
         runtime = _runtime_like(metrics["environment"], device)
-        parts = build_prediction_parts(config)
+        parts = self._parts = build_prediction_parts(config)
         builder = build_model_builder(config, self.task, parts.method, has_weights=True)
         source.warn_if_code_changed(config)
         network = builder.build(runtime.device)
@@ -72,59 +74,69 @@ class SavedRun:
         batch_size = evaluation_batch_size(network, self.task, runtime.device)
         self._evaluator = Evaluator(runtime, config["seed"], batch_size)
         self._predictor = Predictor(self.task, parts, runtime, config["seed"])
-        self._predictor.restore(network, source.fitted_state(), FITTED_IN_ORDER)
+        self._predictor.restore(network, source.fitted_state(), (SCORES, *FITTED_IN_ORDER))
+        self.shown_scores = self._predictor.scorer.shown(on_unknowns=True)
 
-    def predict(self, inputs: Any, risk: float = 0.05) -> Iterator[Predicted]:
-        """A prediction is accepted if it is as confident as those that kept within `risk` on `val`.
+    def predict(
+        self, inputs: Any, risk: float | None = None, false_alarms: float | None = None
+    ) -> Iterator[Predicted]:
+        """For files, folders, PIL images or arrays. The two rates are by default the run's.
 
-        The inputs are files, folders, PIL images or arrays. Those that cannot be read are named
-        together in a `Refusal`, after all the others are done.
+        Inputs that cannot be read are named together in a `Refusal`, after all the others are done.
         """
-        if not 0 <= risk <= 1:
-            raise Refusal(f"The risk must be a fraction from 0 to 1, not {risk:g}.")
-        limit = self._predictor.largest_accepted_log_odds(risk)
-        if not self._predictor.abstention.numel():
-            log.warning("The run had no val split to measure the risk on, so all abstain")
-        elif limit == -torch.inf:
-            log.warning("No confidence kept the risk on val within %g, so all abstain", risk)
+        return self._predictions(inputs, self.rule(risk, false_alarms))
 
+    def rule(self, risk: float | None = None, false_alarms: float | None = None) -> Rule:
+        """What is accepted and what is flagged, at these rates."""
+        if risk is not None and not 0 < risk <= 1:
+            raise Refusal(f"The risk must be a fraction above 0 and up to 1, not {risk:g}.")
+        if false_alarms is not None and not 0 <= false_alarms < 1:
+            raise Refusal(f"The false alarms must be a fraction below 1, not {false_alarms:g}.")
+        return self._predictor.decisions.rule(
+            self._parts.risk if risk is None else risk,
+            self._parts.false_alarms if false_alarms is None else false_alarms,
+            self._predictor.scorer.unknown_score,
+        )
+
+    def _predictions(self, inputs: Any, rule: Rule) -> Iterator[Predicted]:
+        for note in rule.notes:
+            log.warning("Note: %s.", note)
         images = NewImages(listed_in_order(inputs), self.task)
         if self.task.tiled:
             for source in images.sources:
-                if predicted := self._by_tiles(images, source, limit):
+                if predicted := self._by_tiles(images, source, rule):
                     yield predicted
         else:
-            yield from self._by_batches(images, limit)
+            yield from self._by_batches(images, rule)
         if images.problems:
             heading = f"{len(images.problems)} image(s) could not be read:"
             raise Refusal(listed(heading, sorted(images.problems)))
 
-    def _predict(self, images: Tensor) -> Prediction:
+    def _predict(self, rule: Rule, images: Tensor) -> Prediction:
         with left_as_it_was():
             self._evaluator.runtime.set_switches()
+            self._predictor.rule = rule
             return self._predictor.predict(images)
 
-    def _by_batches(self, images: NewImages, limit: float) -> Iterator[Predicted]:
+    def _by_batches(self, images: NewImages, rule: Rule) -> Iterator[Predicted]:
         batches = images.batches(self._evaluator.batch_size, self._evaluator.runtime.device)
-        for batch, prediction in self._evaluator.predictions(batches, self._predict):
-            maps = _maps(prediction, limit, with_probs=True)
+        for batch, prediction in self._evaluator.predictions(batches, partial(self._predict, rule)):
+            maps = _maps(prediction, with_probs=True)
             for index, file in enumerate(batch.files):
                 own = {name: values[index] for name, values in maps.items()}
                 yield _predicted(file.source, file.size, file.pixels, own)
 
-    def _by_tiles(self, images: NewImages, source: NewImage, limit: float) -> Predicted | None:
+    def _by_tiles(self, images: NewImages, source: NewImage, rule: Rule) -> Predicted | None:
         evaluator = self._evaluator
         batches = images.tile_batches(source, evaluator.batch_size, evaluator.runtime.device)
         canvas = None
-        for batch, prediction in evaluator.predictions(batches, self._predict):
+        for batch, prediction in evaluator.predictions(batches, partial(self._predict, rule)):
             size = batch.piece.size
             if canvas is None:
                 canvas = Canvas(size)
                 overview = Canvas(size, shown=fitted_within(size, OVERVIEW_SIDE))
             pixels = math.prod(size)
-            maps = _maps(
-                prediction, limit, with_probs=pixels * len(self.task.classes) <= MAX_PIXELS
-            )
+            maps = _maps(prediction, with_probs=pixels * len(self.task.classes) <= MAX_PIXELS)
             if pixels > MAX_PIXELS:
                 maps = {name: _halved(values) for name, values in maps.items()}
             canvas.add(batch.piece, maps)
@@ -144,12 +156,13 @@ def _runtime_like(environment: dict[str, str], device: str) -> Runtime:
     return start(device, precision if supported else "fp32", Place())
 
 
-def _maps(prediction: Prediction, limit: float, *, with_probs: bool) -> dict[str, np.ndarray]:
+def _maps(prediction: Prediction, *, with_probs: bool) -> dict[str, np.ndarray]:
     tensors = {
         "probs": prediction.log_probs.exp() if with_probs else None,
         "label": prediction.labels.short(),
         "confidence": prediction.confidence,
-        "accept": prediction.error_log_odds <= limit,
+        "accept": prediction.accepted,
+        "unknown": prediction.unknown,
         "set": prediction.sets,
         **{SCORE + name: values for name, values in prediction.scores.items()},
     }
@@ -172,5 +185,6 @@ def _predicted(
         confidence=maps["confidence"],
         scores={name.removeprefix(SCORE): maps[name] for name in maps if name.startswith(SCORE)},
         accept=maps["accept"],
+        unknown=maps.get("unknown"),
         set=maps.get("set"),
     )

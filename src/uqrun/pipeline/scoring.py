@@ -75,14 +75,15 @@ def score_test_sets(
             fingerprint=images.fingerprint,
             groups=images.group_numbers,
             notes=data.notes.get(name, ()),
-            scores=predictor.scores,
+            scores=predictor.scorer.all,
             has_unknown_labels=images.unknown_count > 0,
             lends_negatives=name == "test" and some_set_lacks_negatives,
         )
         sections = _metrics_by_section(name, info, predictor, held_out)
         has_own_size = data.task.tiled or images.needs_enlarging
         size = images.label_sizes[0] if has_own_size else data.task.size
-        examples = Examples(info, evaluator.runtime, size)
+        shown = predictor.scorer.shown(on_unknowns=info.has_unknown_labels)
+        examples = Examples(images, info, shown, evaluator.runtime, size)
         sinks = [*sections.values(), examples, *listener.sinks_for(name, images)]
         extra = None
         if plan.extra_metrics and images.class_counts.any():
@@ -99,9 +100,18 @@ def score_test_sets(
                 if images.has_only_unknown_labels:
                     metrics.take_negatives_from(on_test[section])
                 results.add(section, metrics)
+            _add_rule(results.sections[FINAL][name], predictor)
             if extra:
                 results.sections[FINAL][name]["extra"] = extra.values
     return results
+
+
+def _add_rule(result: dict[str, Any], predictor: Predictor) -> None:
+    rule = predictor.rule
+    if "abstention" in result:
+        threshold = rule.least_confidence(len(predictor.task.classes))
+        fitted = {"promised": rule.promised, "threshold": threshold}
+        result["abstention"] = fitted | result["abstention"]
 
 
 def _role(name: str, images: ImageSet) -> Role:
@@ -116,6 +126,7 @@ def _metrics_by_section(
     final = replace(
         info,
         entropy_on_val=held_out.final.get("entropy"),
+        has_decisions=True,
         has_conformal_sets=predictor.conformal is not None,
     )
     sections = {FINAL: SetMetrics(name, final, predictor.runtime)}

@@ -12,10 +12,11 @@ QUALITY = "Quality"
 CALIBRATION = "Calibration"
 UNCERTAINTY = "Uncertainty"
 SELECTIVE = "Selective prediction"
+DECISIONS = "Decisions"
 CONFORMAL = "Conformal sets"
 DETECTION = "OOD detection"
 OTHER = "Other"
-GROUPS = [QUALITY, CALIBRATION, UNCERTAINTY, SELECTIVE, CONFORMAL, DETECTION, OTHER]
+GROUPS = [QUALITY, CALIBRATION, UNCERTAINTY, SELECTIVE, DECISIONS, CONFORMAL, DETECTION, OTHER]
 NOT_METRICS = {
     "count",
     "unknown_count",
@@ -70,6 +71,12 @@ LISTED = [
     Column("augrc", "AUGRC", SELECTIVE, "lower", digits=3),
     Column("coverage_at_5_risk", "Coverage at 5% risk", SELECTIVE, "higher"),
     Column("risk_at_80_coverage", "Risk at 80% coverage", SELECTIVE, "lower"),
+    Column("abstention.promised", "Promised risk", DECISIONS),
+    Column("abstention.threshold", "Least confidence accepted", DECISIONS, digits=4),
+    Column("abstention.coverage", "Accepted", DECISIONS, "higher"),
+    Column("abstention.risk", "Errors among the accepted", DECISIONS),
+    Column("flagged.known", "Known flagged as unknown", DECISIONS),
+    Column("flagged.unknown", "Unknown flagged as unknown", DECISIONS, "higher"),
     Column("conformal.coverage", "Coverage", CONFORMAL),
     Column("conformal.set_size", "Set size", CONFORMAL, "lower", percent=False),
     Column("conformal.empty_share", "Empty sets", CONFORMAL),

@@ -11,6 +11,9 @@ UNREMARKABLE = {
     ("conformal", "none"),
     ("weights", "null"),
     ("member", "0"),
+    ("scores", "null"),
+    ("risk", "null"),
+    ("feature_layer", "null"),
     ("start_from", "null"),
     ("weights_key", "null"),
 }

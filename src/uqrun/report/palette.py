@@ -1,7 +1,6 @@
 """The colours of classes in pictures."""
 
 import numpy as np
-from matplotlib import colormaps
 
 from uqrun.core.task import IGNORE, OOD, UNCLASSED, Task
 
@@ -22,7 +21,7 @@ DISTINCT = [
 GOLDEN_RATIO = 0.618  # steps of this size round a colour map keep neighbours apart
 UNKNOWN_COLOR = (255, 255, 255)
 IGNORED_COLOR = (0, 0, 0)
-UNCLASSED_COLOR = (128, 128, 128)
+UNCLASSED_COLOR = (175, 175, 175)
 RIGHT_COLOR = (225, 225, 225)
 WRONG_COLOR = (213, 94, 0)
 
@@ -34,8 +33,14 @@ def class_colors(task: Task) -> np.ndarray:
         return np.array(task.colors, np.uint8)
     if count <= len(DISTINCT):
         return np.array([list(bytes.fromhex(color)) for color in DISTINCT[:count]], np.uint8)
-    rgba = colormaps["turbo"](np.arange(count) * GOLDEN_RATIO % 1, bytes=True)
-    return np.asarray(rgba)[:, :3]
+    return along_colormap("turbo", np.arange(count) * GOLDEN_RATIO % 1)
+
+
+def along_colormap(name: str, shares: np.ndarray) -> np.ndarray:
+    """uint8, with a last axis for red, green and blue."""
+    from matplotlib import colormaps  # slow to import
+
+    return np.asarray(colormaps[name](shares, bytes=True))[..., :3]
 
 
 def colored(labels: np.ndarray, task: Task) -> np.ndarray:

@@ -13,7 +13,9 @@ from matplotlib.patches import Patch
 from uqrun.core.task import IGNORE, OOD, UNCLASSED, Task, is_known
 from uqrun.report.canvas import shorten
 from uqrun.report.image_grid import image_grid, show_image
+from uqrun.report.overlays import heat_over, score_range
 from uqrun.report.palette import RIGHT_COLOR, WRONG_COLOR, colored
+from uqrun.storage.run_folder import SHOWN_SCORE
 
 COLUMN_INCHES = 2.1
 CHARACTERS_PER_COLUMN = 24
@@ -28,14 +30,17 @@ class Line:
 
 
 def panel(task: Task, lines: Sequence[Line], title: str = "") -> Figure:
-    has_truth = "labels" in lines[0].maps
     has_information = any("mutual_information" in line.maps for line in lines)
     score = "mutual_information" if has_information else "entropy"
-    if has_truth:
-        titles = ["Image", "Truth", "Prediction", "Errors", "Confidence", SCORE_TITLES[score]]
-    else:
-        titles = ["Image", "Prediction", "Confidence", SCORE_TITLES[score]]
-    legend = _legend_entries(task, lines, with_errors=has_truth)
+    overlaid = {
+        key: f"{key.removeprefix(SHOWN_SCORE).replace('_', ' ').capitalize()}\nover the image"
+        for line in lines
+        for key in line.maps
+        if key.startswith(SHOWN_SCORE)
+    }
+    titles = ["Image", "Truth", "Prediction", "Errors", "Confidence", SCORE_TITLES[score]]
+    titles += overlaid.values()
+    legend = _legend_entries(task, lines)
     figure, grid = image_grid(
         labels=[line.label for line in lines],
         columns=len(titles),
@@ -51,9 +56,11 @@ def panel(task: Task, lines: Sequence[Line], title: str = "") -> Figure:
         maps = line.maps
         show_image(axes["Image"], maps["images"])
         axes["Prediction"].imshow(colored(maps["predicted"], task), interpolation="nearest")
-        if has_truth:
-            axes["Truth"].imshow(colored(maps["labels"], task), interpolation="nearest")
-            axes["Errors"].imshow(_errors(maps["predicted"], maps["labels"], task))
+        axes["Truth"].imshow(colored(maps["labels"], task), interpolation="nearest")
+        axes["Errors"].imshow(_errors(maps["predicted"], maps["labels"], task))
+        for key in overlaid.keys() & maps.keys():
+            peers = [one.maps[key] for one in lines if one.label == line.label]
+            axes[overlaid[key]].imshow(heat_over(maps["images"], maps[key], score_range(peers)))
         confidence = axes["Confidence"].imshow(maps["confidence"], cmap="viridis", vmin=0, vmax=1)
         uncertainty = _show_score(axes[SCORE_TITLES[score]], line, score, brightest)
 
@@ -99,19 +106,15 @@ def _add_scale_below(figure: Figure, image: AxesImage) -> None:
     scale.ax.locator_params(nbins=3)
 
 
-def _legend_entries(
-    task: Task, lines: Sequence[Line], *, with_errors: bool
-) -> list[tuple[str, np.ndarray]]:
+def _legend_entries(task: Task, lines: Sequence[Line]) -> list[tuple[str, np.ndarray]]:
     """The name and the colour of each label that is shown."""
-    maps = [line.maps[key] for line in lines for key in ("labels", "predicted") if key in line.maps]
+    maps = [line.maps[key] for line in lines for key in ("labels", "predicted")]
     labels = np.unique(maps)[:MOST_IN_LEGEND]
     names = dict(enumerate(task.classes)) | {OOD: "unknown", IGNORE: "ignored", UNCLASSED: "known"}
     entries = [
         (shorten(names[label]), color) for label, color in zip(labels, colored(labels, task))
     ]
-    if with_errors:
-        entries.append(("error", np.array(WRONG_COLOR)))
-    return entries
+    return [*entries, ("error", np.array(WRONG_COLOR))]
 
 
 def _add_legend(figure: Figure, entries: list[tuple[str, np.ndarray]], characters: int) -> None:

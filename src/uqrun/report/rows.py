@@ -63,7 +63,7 @@ class Row:
     @cached_property
     def cells(self) -> dict[str, Cell]:
         cells = {name: Cell(sum(values) / len(values)) for name, values in self._values.items()}
-        resampled = _resampled(cells)
+        resampled = self._resampled(cells)
         replicates = self._replicates(list(resampled), stream=0)
         if replicates is not None:
             found = intervals.percentile_intervals(replicates)
@@ -85,8 +85,15 @@ class Row:
             if all(name in values for values in by_seed)
         }
 
+    def _resampled(self, cells: dict[str, Cell]) -> dict[str, Cell]:
+        """Those that have replicates, as a user's own metrics and a threshold do not."""
+        tables = [run.resamples.get(self.test_set) for run in self.runs]
+        names = [() if table is None else table.dtype.names or () for table in tables]
+        in_all = set(cells).intersection(*names)
+        return {name: cell for name, cell in cells.items() if name in in_all}
+
     def _replicates(self, names: list[str], stream: int) -> np.ndarray | None:
-        if not names or any(self.test_set not in run.resamples for run in self.runs):
+        if not names:
             return None
         values = np.array([self._values[name] for name in names]).T
         tables = [run.resamples[self.test_set] for run in self.runs]
@@ -96,7 +103,7 @@ class Row:
     def _compare(self, cells: dict[str, Cell], baseline: "Row") -> None:
         for name, cell in cells.items():
             cell.difference = cell.mean - baseline.cells[name].mean
-        cells = _resampled(cells)
+        cells = baseline._resampled(self._resampled(cells))
         same_seeds = self.seeds == baseline.seeds
         ours = self._replicates(list(cells), stream=0)
         theirs = baseline._replicates(list(cells), stream=0 if same_seeds else 1)
@@ -118,11 +125,6 @@ class Row:
             return True
         same_data = self.training_data == other.training_data != UNKNOWN_DATA
         return same_data and min(len(self.runs), len(other.runs)) >= SEEDS_FOR_A_MARK
-
-
-def _resampled(cells: dict[str, Cell]) -> dict[str, Cell]:
-    """A user's own metrics have no replicates."""
-    return {name: cell for name, cell in cells.items() if not name.startswith("extra.")}
 
 
 def _differ_only_by_rounding(cells: dict[str, Cell]) -> bool:

@@ -32,6 +32,8 @@ def draw_plots(folder: Path, metrics: dict[str, Any]) -> None:
 def print_results(folder: Path, metrics: dict[str, Any]) -> None:
     run = Run(folder, metrics)
     _print_unshifted(run)
+    for note in metrics["decisions"]["notes"]:
+        print(f"Decisions: {note}.")
     _print_shifted(run)
     print(f"\nResults: {folder / run_folder.METRICS}", flush=True)
 

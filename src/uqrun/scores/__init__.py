@@ -1,4 +1,4 @@
-"""Uncertainty scores, one to a file. A new one is a subclass of `Score`, listed in `BUILT_IN`."""
+"""Uncertainty scores, one to a file. Every run has `BUILT_IN`; the setting `scores` adds others."""
 
 from collections.abc import Sequence
 

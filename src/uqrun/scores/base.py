@@ -13,7 +13,7 @@ class Score:
     """A number for each image or pixel, which is higher where the prediction is more uncertain.
 
     A subclass gives `name` and `__call__`. It then appears in metrics.json, in the tables, in
-    saved predictions and in `uqrun-predict`.
+    the pictures, in saved predictions and in `uqrun-predict`.
     """
 
     name: str
@@ -36,7 +36,7 @@ class Score:
         """
 
     def __call__(self, prediction: Prediction) -> Tensor:
-        """[B, *S]. Without an upper bound, values closer than 3e-5 are ranked as ties."""
+        """[B, *S]. Without an upper bound, values within 0.01% of each other are ranked as ties."""
         raise NotImplementedError
 
     def upper_bound(self, classes: int) -> float | None:

@@ -13,5 +13,8 @@ class MaxProb(Score):
     def __call__(self, prediction: Prediction) -> Tensor:
         return prediction.log_error.exp()
 
+    def upper_bound(self, classes: int) -> float:
+        return 1
+
     def sort_key(self, prediction: Prediction) -> Tensor:
         return prediction.error_log_odds

@@ -78,8 +78,13 @@ def _from_schema_1(metrics: Metrics) -> None:
             result |= {"groups": 0, "notes": []}
 
     _add_settings_for_fine_tuning(config)
+    config |= {"scores": None, "feature_layer": None, "risk": None, "false_alarms": 0.05}
+    if dataset["_target_"] in ("uqrun/camvid", "uqrun/muad", "uqrun/stanford", "uqrun/toy_roads"):
+        dataset["ood_classes"] = []
     config["tests"] = {}
     config["trust_code"] = False
+    metrics["decisions"] = {"unknown_score": None, "unknown_above": None, "notes": []}
+    metrics["features"] = None
     metrics["origin"] = {}  # it recorded neither the training data nor the code
     metrics["files"] = {}  # nor the digests of its files
 

@@ -24,6 +24,7 @@ FITTED = "fitted.safetensors"
 RESAMPLES = "resamples.npz"
 CURVES = "curves.json"
 EXAMPLES = "examples.npz"
+SHOWN_SCORE = "score."  # how the name begins, in that file, of a score that pictures show
 FIGURES = "figures"
 PREDICTIONS = "predictions"
 TENSORBOARD = "tensorboard"

@@ -1,12 +1,12 @@
 """What a method asks for trained networks. Reuse, resume and training are one look-up by a key."""
 
-import copy
 import gc
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,9 @@ from uqrun.errors import Refusal
 from uqrun.evaluation.loop import Evaluator
 from uqrun.losses.base import Loss
 from uqrun.models.builder import ModelBuilder
+from uqrun.models.copies import duplicate
 from uqrun.models.fx import with_channels_last
+from uqrun.models.probe import FrozenBackbone
 from uqrun.models.weights import State, serialise
 from uqrun.runtime import signals
 from uqrun.runtime.device import Runtime
@@ -30,6 +32,7 @@ from uqrun.training import near_miss
 from uqrun.training.acceleration import prefers_channels_last
 from uqrun.training.checkpoints import Checkpoint, Store
 from uqrun.training.hook import TrainingHook
+from uqrun.training.kept_features import KeptFeatures, keep_features
 from uqrun.training.loop import Training, TrainingJob, snapshot_name
 from uqrun.training.objective import Objective
 from uqrun.training.optimizers import Optimizer
@@ -70,10 +73,12 @@ class Trainer:
     own_member: int  # the member that is the run's own network
     given: Sequence[State]  # weights that take the place of training
     store: Store
+    cache_dir: Path | None
     recipe: Callable[[], dict[str, Any]]  # all but the job, the data and the device
     on_epoch: Callable[[dict[str, Any]], None]
     train_s: float = 0  # in this process
     provenance: dict[str, Provenance] = field(default_factory=dict)
+    _kept: dict[str, KeptFeatures] = field(default_factory=dict)
     _stages: list[object] = field(default_factory=list)
 
     @property
@@ -93,7 +98,7 @@ class Trainer:
             provenance = Provenance(key, weights=key, reused=bool(self.given), train_s=0)
             self.provenance[f"member {member}"] = provenance
         else:
-            self._require(self.data.train)
+            self._keep_features(network)
             job = TrainingJob(
                 seed=seed,
                 optimizer=suited_to(self.optimizer, network, self.data.task),
@@ -107,6 +112,7 @@ class Trainer:
     def snapshots(self, optimizer: Optimizer, epochs: int) -> Iterator[State]:
         """Go on training the run's network, and give its state at the end of each epoch."""
         network = self.network()
+        self._keep_features(network)
         if optimizer.backbone_lr is None:  # a pretrained part needs as much care as before
             first = suited_to(self.optimizer, network, self.data.task)
             optimizer = replace(optimizer, backbone_lr=first.backbone_lr)
@@ -137,6 +143,30 @@ class Trainer:
         for images, labels in train.batches(order, self.runtime.device):
             augmented, _ = self.data.augmentation(images, labels)
             yield normalise(augmented, self.data.task)
+
+    def _keep_features(self, network: nn.Module) -> None:
+        """Give a frozen backbone its features of `train` and `val`."""
+        splits = [self._require(self.data.train), self._require(self.data.val)]
+        for backbone in network.modules():
+            if not isinstance(backbone, FrozenBackbone) or self.cache_dir is None:
+                continue
+            task = self.data.task
+            key = digest(
+                serialise(backbone.state_dict()),
+                backbone.description,
+                [split.fingerprint for split in splits],
+                [task.size, task.mean, task.std, self.runtime.device.type, self.runtime.precision],
+            )
+            if key not in self._kept:
+                with self.runtime.autocast():
+                    self._kept[key] = keep_features(
+                        backbone.features,
+                        (x for split in splits for x, _ in self.inputs(split)),
+                        images=sum(len(windows.for_evaluation(split)) for split in splits),
+                        folder=self.cache_dir / key,
+                        about=f"features of a frozen backbone: {backbone.description}",
+                    )
+            backbone.kept = self._kept[key]
 
     def _require(self, split: ImageSet) -> ImageSet:
         name = next((name for name, one in self.data.by_name().items() if one is split), None)
@@ -254,7 +284,7 @@ class Trainer:
                 "trainer.batch_size and the training split need an image for each of "
                 f"{runtime.world} ranks."
             )
-        network = with_synchronised_batch_norm(copy.deepcopy(network), runtime)
+        network = with_synchronised_batch_norm(duplicate(network), runtime)
         if prefers_channels_last(network, self.data.task, runtime.device):
             network = with_channels_last(network, self.data.task)
         self.loss.to(runtime.device)

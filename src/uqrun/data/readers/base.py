@@ -28,6 +28,7 @@ class Listing:
     sources: dict[str, Source] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)  # they are all reported at once
     is_users_own: bool = False  # then it is searched for repeats
+    val_is_one_scene: bool = False  # then no guarantee that rests on it holds
     optional: set[str] = field(default_factory=set)
     missing: dict[str, str] = field(default_factory=dict)  # optional sets that failed, and why
 

@@ -13,7 +13,8 @@ from uqrun.data.directories import Directories, require_whole
 from uqrun.data.listing import find_files, name_of
 from uqrun.data.masks import MaskIds
 from uqrun.data.pairing import pair
-from uqrun.data.readers.base import Description, Download, Listing, Reader
+from uqrun.data.readers.base import Description, Download, Listing
+from uqrun.data.readers.holding_out import HoldingOut
 from uqrun.data.sources import Files, Item
 from uqrun.errors import Refusal, listed, suggest
 
@@ -37,6 +38,7 @@ CLASSES = {
     14: ("truck", (0, 0, 70)),
     15: ("bus", (0, 60, 100)),
 }
+NAMES = [name for name, _ in CLASSES.values()]
 MASK_IDS = MaskIds(
     dict.fromkeys(range(256), OOD)
     | {mask_id: label for label, mask_id in enumerate(CLASSES)}
@@ -78,7 +80,7 @@ REQUIRED = ("train", "val", "test")
 
 
 @dataclass(kw_only=True)
-class Muad(Reader):
+class Muad(HoldingOut):
     full: bool
     test_sets: tuple[str, ...]  # beside `test`
     check_counts: bool
@@ -97,15 +99,11 @@ class Muad(Reader):
         for name in self.test_sets:
             if name not in optional:
                 raise Refusal(f"dataset.test_sets: there is no {name}. {suggest(name, optional)}")
-        return Description(
-            classes=[name for name, _ in CLASSES.values()],
-            segmentation=True,
-            colors=[color for _, color in CLASSES.values()],
-            note="MUAD is for non-commercial use only.",
-        )
+        colors = [color for _, color in CLASSES.values()]
+        return self.described(NAMES, colors, note="MUAD is for non-commercial use only.")
 
     def mask_ids(self) -> MaskIds:
-        return replace(MASK_IDS, trusted=False)
+        return replace(self.relabelled(MASK_IDS, NAMES), trusted=False)
 
     def list_splits(self, directories: Directories) -> Listing:
         listing = Listing({name: self._files(name, directories) for name in REQUIRED})
@@ -133,7 +131,8 @@ class Muad(Reader):
     def _files(self, name: str, directories: Directories) -> Files:
         place = f"{self._edition.folder}/{self._splits[name]}"
         archive = partial(directories.download_from_hub, f"{place}.zip", self._edition.repo)
-        return Files(self._items(directories.unpacked(place, archive)), MASK_IDS)
+        items = self._items(directories.unpacked(place, archive))
+        return Files(items, self.relabelled(MASK_IDS, NAMES))
 
     def _items(self, folder: Path) -> list[Item]:
         """Images and masks pair by the numbers in their names, or else in the names' order."""

@@ -7,7 +7,8 @@ from uqrun.core.task import IGNORE
 from uqrun.data.directories import Directories
 from uqrun.data.listing import find_files
 from uqrun.data.masks import MaskIds
-from uqrun.data.readers.base import Description, Listing, Reader
+from uqrun.data.readers.base import Description, Listing
+from uqrun.data.readers.holding_out import HoldingOut
 from uqrun.data.readers.published import paired_by_stem
 from uqrun.data.sources import Files
 
@@ -17,15 +18,15 @@ IMAGES = 715
 
 
 @dataclass(kw_only=True)
-class Stanford(Reader):
+class Stanford(HoldingOut):
     url: str
     check_counts: bool
 
     def describe(self) -> Description:
-        return Description(classes=CLASSES, segmentation=True)
+        return self.described(CLASSES)
 
     def mask_ids(self) -> MaskIds:
-        return MASK_IDS
+        return self.relabelled(MASK_IDS, CLASSES)
 
     def list_splits(self, directories: Directories) -> Listing:
         def archive() -> Path:
@@ -38,4 +39,4 @@ class Stanford(Reader):
         images = find_files(folder / "images")
         masks = sorted(labels.glob("[!.]*.regions.txt"))
         items = paired_by_stem(folder, images, masks, IMAGES if self.check_counts else None)
-        return Listing({"train": Files(items, MASK_IDS)})
+        return Listing({"train": Files(items, self.mask_ids())})

@@ -10,7 +10,8 @@ from pydantic import PositiveInt
 
 from uqrun.core.task import OOD, Color
 from uqrun.data.directories import Directories
-from uqrun.data.readers.base import Description, Listing, Reader
+from uqrun.data.readers.base import Description, Listing
+from uqrun.data.readers.holding_out import HoldingOut
 from uqrun.data.sources import Arrays, ImageArrays
 
 CLASSES = {
@@ -29,38 +30,38 @@ HEIGHT = 64
 
 
 @dataclass(kw_only=True)
-class ToyRoads(Reader):
+class ToyRoads(HoldingOut):
     images: PositiveInt  # in the training split; each other split has a quarter as many
     split_seed: int
 
     def describe(self) -> Description:
-        return Description(
-            classes=list(CLASSES),
-            segmentation=True,
-            colors=COLORS,
-            note="toy_roads is synthetic: its results say nothing about real streets.",
-        )
+        note = "toy_roads is synthetic: its results say nothing about real streets."
+        return self.described(list(CLASSES), COLORS, note)
 
     def list_splits(self, directories: Directories) -> Listing:
         listing = Listing()
+        labels = list(self.new_labels(list(CLASSES)).values())
         for number, split in enumerate(("train", "val", "test", "ood")):
             count = self.images if split == "train" else max(2, self.images // 4)
             seed = (self.split_seed, number)
             listing.sources[split] = Arrays(
                 origin=f"toy_roads ({split})",
-                read=partial(_generate, split, count, seed),
-                settings=("toy_roads", count, seed),
+                read=partial(_generate, split, count, seed, labels),
+                settings=("toy_roads", count, seed, labels),
             )
         return listing
 
 
-def _generate(split: str, count: int, seed: tuple[int, int]) -> Iterator[ImageArrays]:
+def _generate(
+    split: str, count: int, seed: tuple[int, int], labels: list[int]
+) -> Iterator[ImageArrays]:
     random = np.random.RandomState(seed)
     for number in range(count):
         scene = _Scene(random)
         scene.paint_street()
         scene.paint_unknown_objects(count=2 if split == "ood" else 0)
-        mask = np.asarray(scene.mask)
+        painted = np.asarray(scene.mask)
+        mask = np.where(painted == OOD, OOD, np.take(labels, painted))
         yield ImageArrays([f"{split}/{number:04d}"], scene.photograph()[None], mask[None])
 
 
