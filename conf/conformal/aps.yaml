@@ -1,2 +1,3 @@
 _target_: uqrun.calibration.conformal.Aps
 alpha: 0.1
+per_class: false

@@ -1,2 +1,4 @@
 _target_: null
-alpha: 0.1  # unused; here so that a sweep which includes none can set it
+# Unused, and here so that a sweep which includes none can set them.
+alpha: 0.1
+per_class: false

@@ -1,13 +1,17 @@
 """Conformal sets."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from commands import DIGITS, ROADS, run, saved
-from generated import calibrated_case
+from crepes import ConformalClassifier
+from generated import calibrated_case, write_mask_folder
+from PIL import Image
 
+import uqrun
 from uqrun.calibration.conformal import Aps, Threshold, merge
 from uqrun.core.noise import ImageNoise
 from uqrun.core.prediction import at_label
@@ -32,7 +36,8 @@ def test_the_threshold_has_the_exact_finite_sample_rank(count, alpha):
     log_probs, labels = calibrated_case((count,))
     conformal = Threshold(alpha)
     conformal.fit(
-        merge([observe(conformal, *part) for part in zip(log_probs.split(999), labels.split(999))])
+        merge([observe(conformal, *part) for part in zip(log_probs.split(999), labels.split(999))]),
+        5,
     )
     rank = math.ceil(round((count + 1) * (1 - alpha), 6))
     assert (
@@ -52,7 +57,7 @@ def test_coverage_over_many_resplits(kind, count, pixels, resplits):
     for _ in range(resplits):
         order = torch.randperm(len(labels))
         calib, test = order[:count], order[count : count + 500]
-        conformal.fit(observe(conformal, log_probs[calib], labels[calib]))
+        conformal.fit(observe(conformal, log_probs[calib], labels[calib]), 5)
         sets = conformal.sets(log_probs[test], noise(test))
         coverages.append(float(at_label(sets, labels[test]).float().mean()))
     error = 3 * np.std(coverages) / resplits**0.5 + 0.004
@@ -64,7 +69,7 @@ def test_each_image_weighs_the_same_however_many_pixels_are_labelled():
     labels[::2, 1:] = -1
     labels[0] = -1
     conformal = Threshold(0.2)
-    conformal.fit(observe(conformal, log_probs, labels))
+    conformal.fit(observe(conformal, log_probs, labels), 5)
 
     def bound(threshold):
         missed = (-at_label(log_probs, labels) > threshold) & (labels >= 0)
@@ -83,3 +88,57 @@ def test_conformal_results_match_the_saved_sets(overrides):
     expected = [covered.mean(), sizes.mean(), (sizes == 0).mean(), worst]
     assert list(found["results"]["test"]["conformal"].values()) == pytest.approx(expected)
     assert 0.5 < covered.mean() < 0.95
+
+
+def test_each_class_gets_the_sets_of_crepes():
+    log_probs, labels = calibrated_case((700,))
+    labels = torch.where(labels == 4, 3, labels)
+    labels[:5] = 4  # too few
+    new, _ = calibrated_case((500,), seed=1)
+    conformal = Threshold(0.1, per_class=True)
+    conformal.fit(conformal.observe(log_probs, labels, None, torch.ones(700, 5).double()), 5)
+
+    theirs = ConformalClassifier().fit(-at_label(log_probs, labels).numpy(), bins=labels.numpy())
+    p_values = [
+        theirs.predict_p(-new.numpy(), bins=np.full(500, label), smoothing=False)[:, label]
+        for label in range(5)
+    ]
+    np.testing.assert_array_equal(conformal.sets(new, None), np.transpose(p_values) > 0.1 + 1e-9)
+    assert conformal.threshold.isinf().tolist() == [False] * 4 + [True]
+
+
+def test_per_class_sets_cover_a_class_of_two_in_a_hundred():
+    def draw(count):
+        labels = (torch.rand(count) < 0.02).long()
+        log_odds = 1.5 * torch.randn(count) + 2 * labels - 5
+        return torch.stack([torch.zeros(count), log_odds], dim=1).log_softmax(1), labels
+
+    torch.manual_seed(0)
+    new, truth = draw(100_000)
+    covered = {False: [], True: []}
+    for per_class in [False, True] * 150:
+        conformal = Threshold(0.1, per_class)
+        weights = torch.ones((2000, 2) if per_class else 2000).double()
+        conformal.fit(conformal.observe(*draw(2000), None, weights), classes=2)
+        covered[per_class].append(conformal.sets(new[truth == 1], None)[:, 1].float().mean())
+    assert np.mean(covered[False]) < 0.1
+    assert 0.895 < np.mean(covered[True]) < 0.93
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("sizing", ["dataset.size=[12,16]", "dataset.tile=[8,8]"])
+def test_per_class_sets_of_masks_control_each_classs_missed_pixels(sizing):
+    write_mask_folder(Path("data"), [("train", 12), ("val", 40), ("test", 2)])
+    command = ["dataset=mask_folder", "dataset.root=data", "dataset.classes=3", *ROADS[2:], sizing]
+    sets = ["conformal=threshold", "conformal.alpha=0.3", "conformal.per_class=true"]
+    found = run("run", *command, *sets, "trainer.precision=fp32")
+    assert "coverage" in found["results"]["test"]["per_class"]["0"]
+    lines = [line.split(",") for line in Path("run/splits.csv").read_text().splitlines()]
+    files = [f"data/{name}" for name, split, _ in lines if split == "calib"]
+    missed = [[], [], []]
+    for one in uqrun.load("run").predict(files):
+        mask = np.asarray(Image.open(str(one.path).replace("images", "masks")))
+        for label in np.unique(mask):
+            missed[label].append(1 - one.set[label][mask == label].mean())
+    for shares in missed:
+        assert 0.2 < (sum(shares) + 1) / (len(shares) + 1) <= 0.3 + 1e-6

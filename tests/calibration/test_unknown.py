@@ -37,7 +37,9 @@ def test_the_share_of_a_new_images_pixels_that_is_flagged_is_held():
         return torch.randn(count, 40) + 2 * torch.randn(count, 1)
 
     new = images(3000)
-    shares = [(new > unknown_threshold(sample_of(images(30)), 0.1)).float().mean() for _ in range(300)]
+    shares = [
+        (new > unknown_threshold(sample_of(images(30)), 0.1)).float().mean() for _ in range(300)
+    ]
     assert 0.05 < np.mean(shares) <= 0.1
 
 

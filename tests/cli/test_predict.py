@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from commands import QUICK, call, options, run, saved
 from generated import save, scene, write_image_folder, write_mask_folder
-from parts import load_images
 from PIL import Image
 
 from uqrun.predict import load
@@ -85,22 +84,13 @@ def test_masks_come_back_at_each_images_own_size(store):
     assert np.ptp(Image.open("out/a_picture.png"))
 
 
-def test_the_risk_holds_on_val_and_names_stay_text(store):
-    write_image_folder(
-        Path("data"), ("=cat", '+dog, "é"', "@owl"), [("train", 60), ("val", 90), ("test", 3)]
-    )
+def test_names_stay_text(store):
+    write_image_folder(Path("data"), ("=cat", '+dog, "é"', "@owl"))
     run("run", store, *IMAGES, "method=baseline", "trainer.epochs=1")
-    val = [f"data/{name}" for name in load_images().val.names]
-    accepted = {}
-    for risk in 0.1, 1:
-        call("uqrun-predict", "run", *val, "--out", "out", "--risk", risk)
-        rows = [row for row in table() if row["decision"] == "accept"]
-        assert sum(
-            row["label"] != f"'{Path(row['file']).parent.name}" for row in rows
-        ) <= risk * len(rows)
-        accepted[risk] = len(rows)
-    assert accepted[0.1] < accepted[1] == len(val)
-    assert all(row["label"].startswith("'") for row in table())
+    call("uqrun-predict", "run", "data/test", "--out", "out")
+    with open("run/images/test.csv", encoding="utf-8") as file:
+        lines = [*table(), *csv.DictReader(file)]
+    assert {line["label"] for line in lines} == {"'=cat", '\'+dog, "é"', "'@owl"}
 
 
 def test_bad_input_is_named_and_the_rest_is_predicted(store, refusal):

@@ -17,7 +17,8 @@ def test_every_method_runs_on_both_tasks(task, method):
         if method in ("baseline", "sngp")
         else test["mutual_information"] > 0
     )
-    assert ("energy" in metrics["results"]["ood"]["detection"]) == (method in ("baseline", "sngp"))
+    scores = metrics["results"]["ood"]["detection"].keys()
+    assert scores >= {"vacuity" if method == "dec" else "energy", "mahalanobis", "combined"}
     assert read("run/status.json")["state"] == "finished"
 
 

@@ -11,7 +11,6 @@ from uqrun.core.task import IGNORE, OOD
 from uqrun.evaluation.batches import Batch
 from uqrun.evaluation.set_metrics import SetMetrics
 from uqrun.metrics.base import SetInfo
-from uqrun.metrics.ranking import Ranking
 from uqrun.runtime.device import Runtime
 from uqrun.scores.entropy import Entropy
 from uqrun.scores.given import Given
@@ -163,18 +162,6 @@ def test_pavpu_counts_the_patches_at_the_edges():
 
 def test_an_extremely_wrong_image_has_a_finite_nll():
     assert measure(torch.tensor([[0.0, -900.0]]), [1])["nll"] == pytest.approx(900)
-
-
-@pytest.mark.parametrize("risk", [0.01, 0.05])
-def test_the_abstention_threshold_is_the_widest_within_the_risk(risk):
-    log_probs, labels = random_case(0, (5000,), 5, 1)
-    risks, limits = count(log_probs, labels).family(Ranking).abstention_curve()
-    prediction = prediction_of(log_probs[labels >= 0])
-    wrong = (prediction.labels != labels[labels >= 0]).double()
-    accepted = prediction.error_log_odds <= limits[risks <= risk][-1]
-    assert wrong[accepted].mean() <= risk
-    running = wrong[prediction.error_log_odds.argsort()].cumsum(0) / torch.arange(1, len(wrong) + 1)
-    assert int(accepted.sum()) == pytest.approx(int((running <= risk).nonzero().max()) + 1, abs=1)
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,9 @@ def test_every_method_works_and_its_folder_is_all_that_it_needs(task):
         assert found["features"] == "the output of backbone"
         images = "data/test/images" if task == "segmentation" else "data/test"
         predicted = list(uqrun.load("run").predict(images))
-        np.testing.assert_allclose([one.probs for one in predicted], saved("run")["probs"], atol=1e-4)
+        np.testing.assert_allclose(
+            [one.probs for one in predicted], saved("run")["probs"], atol=1e-4
+        )
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -54,7 +56,10 @@ def test_the_backbone_runs_once_for_all_epochs_members_and_seeds(task):
     splits = [line.split(",")[1] for line in Path("run/splits.csv").read_text().splitlines()[1:]]
     assert images_in(calls) == len(splits)
     assert found["results"]["test"]["mutual_information"] > 0
-    assert Path("run/fitted.safetensors").stat().st_size < Path("run/weights.safetensors").stat().st_size
+    assert (
+        Path("run/fitted.safetensors").stat().st_size
+        < Path("run/weights.safetensors").stat().st_size
+    )
 
     with counting_images() as calls:
         run("run", *command, "seed=1")

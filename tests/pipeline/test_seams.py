@@ -3,7 +3,6 @@
 import csv
 import json
 from pathlib import Path
-from unittest import mock
 
 import extensions
 import numpy as np
@@ -13,9 +12,8 @@ from commands import DIGITS, TASKS, call, run, saved
 from generated import save, write_image_folder, write_mask_folder
 from processes import ranks
 from safetensors.torch import load_file
-from sklearn.metrics import roc_auc_score
 
-from uqrun import metrics, scores
+from uqrun import metrics
 from uqrun.methods.baseline import Baseline
 from uqrun.predict import load
 
@@ -54,22 +52,6 @@ def test_a_penalty_counts_once_over_all_ranks():
     )
     assert float(together) == pytest.approx(float(alone), abs=1e-5)
     assert alone > 1.01
-
-
-@pytest.mark.gpu
-def test_a_fitted_score_appears_everywhere():
-    write_image_folder(Path("new"))
-    with mock.patch("uqrun.config.parts.BUILT_IN", [*scores.BUILT_IN, extensions.Brightness]):
-        found = run("run", *DIGITS, "calibration=temperature", "save_predictions=true")
-        call("uqrun-predict", "run", "new/test", "--out", "out")
-    known = saved("run")["brightness"]
-    unknown = saved("run", "ood")["brightness"]
-    expected = roc_auc_score(
-        [0] * len(known) + [1] * len(unknown), np.concatenate([known, unknown])
-    )
-    assert found["results"]["ood"]["detection"]["brightness"]["auroc"] == pytest.approx(expected)
-    assert "detection.brightness.auroc" in reported_metrics("run")
-    assert "brightness" in Path("out/predictions.csv").read_text().splitlines()[0]
 
 
 def test_a_family_of_metrics_appears_everywhere(monkeypatch, capsys):

@@ -10,7 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
-from commands import DIGITS, QUICK, ROADS, TASKS, call, options, refused, run, saved
+from commands import DIGITS, QUICK, ROADS, TASKS, call, refused, run, saved
 from generated import write_image_folder
 from networks import smp, timm
 from parts import CNN, LeNet, UNet, make_task
@@ -223,7 +223,11 @@ def test_a_users_own_score_appears_everywhere(task, capsys):
     found = run("run", *command, "calibration=temperature", "figures=true")
     arrays = {name: saved("run", name) for name in ("test", "ood")}
     ood = arrays["ood"]
-    known = ood["brightness"][ood["labels"] >= 0] if task == "segmentation" else arrays["test"]["brightness"]
+    known = (
+        ood["brightness"][ood["labels"] >= 0]
+        if task == "segmentation"
+        else arrays["test"]["brightness"]
+    )
     unknown = ood["brightness"][ood["labels"] == -2]
     expected = roc_auc_score([0] * len(known) + [1] * len(unknown), np.r_[known, unknown])
     detection = found["results"]["ood"]["detection"]["brightness"]

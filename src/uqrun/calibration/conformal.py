@@ -3,6 +3,7 @@
 The unit is the group, or else the image. An image's loss is the share of its known labels that
 their sets miss, and a group's is the mean of its images'. With one label to a unit this is split
 conformal prediction, and the threshold is the score of rank ceil((n + 1)(1 - alpha)).
+`per_class` does the same for each class, over the units that hold it.
 """
 
 from collections.abc import Sequence
@@ -28,6 +29,7 @@ class WeightedScores(NamedTuple):
 @dataclass
 class Conformal:
     alpha: Annotated[float, Field(gt=0, lt=1)]
+    per_class: bool = False
 
     def __post_init__(self) -> None:
         self.threshold = torch.tensor(torch.inf)
@@ -39,20 +41,36 @@ class Conformal:
     def observe(
         self, log_probs: Tensor, labels: Tensor, noise: ImageNoise, label_weights: Tensor
     ) -> WeightedScores:
-        """The true classes' scores. With `label_weights` [B], a unit's labels weigh 1 in all."""
+        """The true classes' scores. By `label_weights`, a unit's labels weigh 1 in all.
+
+        They are [B] or, `per_class`, [B, C]. Then each score is an integer, which sorts by the
+        class and then as the score does.
+        """
         scores = at_label(self.scores(log_probs, noise), labels).abs()  # which turns -0 into 0
         if labels.ndim > 1:
             scores = _rounded_up(scores)
         scores = scores.reshape(len(labels), -1)
         known = is_known(labels).reshape(len(labels), -1)
-        weights = label_weights.unsqueeze(1).expand_as(known)
+        if self.per_class:
+            classes = labels.reshape(len(labels), -1).clamp(min=0)
+            scores = (classes << 32) | scores.view(torch.int32)
+            weights = label_weights.gather(1, classes)
+        else:
+            weights = label_weights.unsqueeze(1).expand_as(known)
         return merge([WeightedScores(scores[known], weights[known])])
 
-    def fit(self, observed: WeightedScores) -> None:
-        self.threshold = conformal_quantile(observed, self.alpha)
+    def fit(self, observed: WeightedScores, classes: int) -> None:
+        if not self.per_class:
+            self.threshold = conformal_quantile(observed, self.alpha)
+            return
+        counts = (observed.scores >> 32).bincount(minlength=classes).tolist()
+        scores = (observed.scores & 0xFFFFFFFF).int().view(torch.float32)
+        by_class = map(WeightedScores, scores.split(counts), observed.weights.split(counts))
+        self.threshold = torch.stack([conformal_quantile(one, self.alpha) for one in by_class])
 
     def sets(self, log_probs: Tensor, noise: ImageNoise) -> Tensor:
-        return self.scores(log_probs, noise) <= float(self.threshold)
+        self.threshold = self.threshold.to(log_probs.device)
+        return self.scores(log_probs, noise) <= along_classes(self.threshold, like=log_probs)
 
 
 def conformal_quantile(observed: WeightedScores, alpha: float) -> Tensor:

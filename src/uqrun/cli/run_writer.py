@@ -7,6 +7,7 @@ from uqrun.cli.job_folder import JobFolder
 from uqrun.cli.trackers import Trackers
 from uqrun.data.image_set import ImageSet
 from uqrun.data.memory import SplitMemory
+from uqrun.evaluation.image_table import lines_of
 from uqrun.evaluation.loop import Sink
 from uqrun.evaluation.shards import Shards
 from uqrun.models.pretrained import input_settings_in
@@ -63,6 +64,8 @@ class RunWriter(Listener):
         write_arrays(folder / run_folder.SPLITS, memory_of(results).to_arrays(), compress=True)
         lines = SplitMemory.of(results.trainer.data).lines()
         write_csv(folder / run_folder.SPLITS_TABLE, [("image", "split", "group"), *lines])
+        for name, (images, columns) in results.tests.images.items():
+            write_csv(folder / run_folder.IMAGES / f"{name}.csv", lines_of(images, columns))
         metrics["files"] = {name: file_digest(folder / name) for name in run_folder.CHECKED}
         draw_plots(folder, metrics)
         write_json(folder / run_folder.METRICS, metrics)

@@ -66,6 +66,7 @@ PARTS = {
         "uqrun/trainer": "uqrun.training.settings.TrainerSettings",
     },
     "calibration": {
+        "uqrun/structured": "uqrun.calibration.scaling.Structured",
         "uqrun/temperature": "uqrun.calibration.scaling.Temperature",
         "uqrun/vector": "uqrun.calibration.scaling.Vector",
     },

@@ -14,6 +14,7 @@ NAMES = [stable_id.removeprefix("uqrun/") for stable_id in registry.PARTS["score
 # Files and tables that have a column for each score have these beside them.
 TAKEN = {"names", "probs", "labels", "sets", "file", "label", "confidence", "set", "accept"}
 TAKEN |= {"unknown", "decision", "output", "image", "group", "prediction", "dice"}
+TAKEN |= {"soft_dice", "pairwise_dice", "unknown_share", "accepted_share"}
 TAKEN |= {"energy", "max_logit", "gp_variance", *(kind().name for kind in BUILT_IN)}
 
 

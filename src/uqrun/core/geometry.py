@@ -8,6 +8,8 @@ from torch import Tensor
 
 from uqrun.core.task import IGNORE, Task
 
+BOUNDARY = 2
+
 
 def normalise(images: Tensor, task: Task) -> Tensor:
     """Images from 0 to 255, as the network's float32 input."""
@@ -31,6 +33,29 @@ def labels_for(maps: Tensor, labels: Tensor) -> Tensor:
         return labels
     masks = F.interpolate(labels.unsqueeze(1).float(), maps.shape[2:], mode="nearest-exact")
     return masks.squeeze(1).long()
+
+
+def near_boundaries(masks: Tensor) -> Tensor:
+    """[B, H, W]: whether two labels lie within `BOUNDARY` pixels. Ignored ones are no label."""
+    masks = masks.short()
+    ignored = masks == IGNORE
+    limit = torch.iinfo(torch.int16).max
+    highest = _dilated(masks.masked_fill(ignored, -limit))
+    lowest = -_dilated(-masks.masked_fill(ignored, limit))
+    return highest > lowest
+
+
+def _dilated(masks: Tensor) -> Tensor:
+    """The largest value in the square around each pixel. Pooling takes far longer on the CPU."""
+    for axis in (1, 2):
+        spread = masks.clone()
+        length = masks.shape[axis]
+        for step in range(1, min(BOUNDARY, length - 1) + 1):
+            for to, source in ((0, step), (step, 0)):
+                part = spread.narrow(axis, to, length - step)
+                part.clamp_(min=masks.narrow(axis, source, length - step))
+        masks = spread
+    return masks
 
 
 def affine(*, angle: Tensor, scale: Tensor, mirror: Tensor, dx: Tensor, dy: Tensor) -> Tensor:

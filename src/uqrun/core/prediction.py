@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
+KEPT_VOTES = 4
+
 
 class Decoder(Protocol):
     """Says what a network's outputs mean. Every loss is one."""
@@ -34,6 +36,7 @@ class Draws:
     mean_entropy: Tensor | None = None  # [B, *S], if there were several
     # The method's own scores and, if there were several draws, the means of the loss's.
     known_scores: dict[str, Tensor] = field(default_factory=dict)
+    votes: list[Tensor] = field(default_factory=list)  # the first few draws' masks, if several
     passes: list[Pass] = field(default_factory=list)  # one for each member, if a score needs them
 
     @cached_property
@@ -114,13 +117,17 @@ def pool(draws: Iterable[Tensor], decoder: Decoder, inputs: Tensor) -> Predictio
     first = next(remaining).clone()  # a method may reuse its buffer
     log_total = decoder.log_probs(first)
     totals: dict[str, Tensor] = {}
+    votes: list[Tensor] = []
     total_entropy = None
     count = 1
     for outputs in remaining:
         if total_entropy is None:
             total_entropy = entropy(log_total)
             totals = decoder.scores(first)
+            votes += _vote(log_total)
         log_probs = decoder.log_probs(outputs)
+        if count < KEPT_VOTES:
+            votes += _vote(log_probs)
         total_entropy += entropy(log_probs)
         totals = {name: totals[name] + one for name, one in decoder.scores(outputs).items()}
         torch.logaddexp(log_total, log_probs, out=log_total)
@@ -128,13 +135,20 @@ def pool(draws: Iterable[Tensor], decoder: Decoder, inputs: Tensor) -> Predictio
     if total_entropy is None:
         return Prediction(log_total, Draws(inputs, decoder, outputs=first))
     means = {name: total / count for name, total in totals.items()}
-    summary = Draws(inputs, decoder, mean_entropy=total_entropy / count, known_scores=means)
+    summary = Draws(
+        inputs, decoder, mean_entropy=total_entropy / count, known_scores=means, votes=votes
+    )
     return Prediction(log_total.log_softmax(dim=1), summary)
+
+
+def _vote(log_probs: Tensor) -> list[Tensor]:
+    """A draw's masks. Labels need none."""
+    return [log_probs.max(dim=1).indices.short()] if log_probs.ndim > 2 else []
 
 
 def concatenate(predictions: Sequence[Prediction]) -> Prediction:
     """Pooled predictions of some images, as one batch."""
-    names = ("inputs", "outputs", "mean_entropy", "known_scores", "passes")
+    names = ("inputs", "outputs", "mean_entropy", "known_scores", "votes", "passes")
     parts = [{name: getattr(one.draws, name) for name in names} for one in predictions]
     joined = tree_map(lambda *leaves: None if leaves[0] is None else torch.cat(leaves), *parts)
     draws = Draws(decoder=predictions[0].draws.decoder, **joined)

@@ -77,6 +77,32 @@ class ImageSet:
         labelled = np.bincount(self.group_numbers, weights=self.known_counts > 0)
         return 1 / labelled.clip(min=1)[self.group_numbers]
 
+    def weights_by_class(self, positions: slice) -> np.ndarray:
+        """[images, C]: what one label weighs, if those of a class weigh 1 in a group or an image.
+
+        The images of a group that hold the class weigh the same.
+        """
+        position, label, weight = self._class_weights
+        wanted = np.arange(len(self))[positions]
+        chosen = (position >= wanted[0]) & (position <= wanted[-1])
+        table = np.zeros((len(wanted), len(self.task.classes)))
+        table[position[chosen] - wanted[0], label[chosen]] = weight[chosen]
+        return table
+
+    @cached_property
+    def _class_weights(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """With an element for each class in each image: its position, label and weight."""
+        counts = self.entry.label_counts
+        position_of = np.full(len(self.entry), -1)
+        position_of[self.indices] = np.arange(len(self))
+        chosen = (position_of[counts.image] >= 0) & is_known(counts.label)
+        position = position_of[counts.image[chosen]]
+        label = counts.label[chosen]
+        unit = position if self.group_numbers is None else self.group_numbers[position]
+        pairs = unit * len(self.task.classes) + label
+        _, which, images_in_unit = np.unique(pairs, return_inverse=True, return_counts=True)
+        return position, label, 1 / (counts.count[chosen] * images_in_unit[which])
+
     @cached_property
     def known_counts(self) -> np.ndarray:
         """How many known labels each image has."""

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from uqrun.core.geometry import BOUNDARY, near_boundaries
 from uqrun.core.pieces import Piece, Size, Span, in_pieces, strips
 from uqrun.core.prediction import Prediction
 from uqrun.data.image_set import ImageSet
@@ -29,6 +30,9 @@ class Batch:
     labels: Tensor
     piece: Piece | None = None
     known_in_image: float = 0  # with a piece, the count over all of them
+    # For a strip: its image's place among the draws, and the pixels that lie near a boundary.
+    row: int | None = None
+    near_boundary: Tensor | None = None
 
     @property
     def positions(self) -> slice:
@@ -37,6 +41,16 @@ class Batch:
     @property
     def ends_an_image(self) -> bool:
         return self.piece is None or self.piece.is_last
+
+    def kept_pixels(self) -> Tensor | None:
+        """[B, H, W]: those of each window that count for its image. None stands for all."""
+        if self.piece is None or self.row is not None:
+            return None
+        kept = torch.zeros_like(self.labels, dtype=torch.bool)
+        for mask, window in zip(kept, self.piece.windows):
+            rows, columns = (slice(one.start - one.origin, one.stop - one.origin) for one in window)
+            mask[rows, columns] = True
+        return kept
 
     def of_each(self, by_position: Tensor) -> Tensor:
         """[B], from a value for each image of the set."""
@@ -79,9 +93,19 @@ def at_labels_size(
             span = piece.windows[0].rows
             resample = partial(_strip, row=row, size=size, span=span)
             pixels = resample(batch.images).to(batch.images.dtype)
-            own = images.entry.own_labels(images.indices[position])[span.start : span.stop]
-            labels = torch.from_numpy(own.astype(np.int64)).to(pixels.device).unsqueeze(0)
-            strip = Batch(position, pixels, labels, piece, images.known_counts[position])
+            top = max(0, span.start - BOUNDARY)
+            own = images.entry.own_labels(images.indices[position])[top : span.stop + BOUNDARY]
+            with_margins = torch.from_numpy(own.astype(np.int64)).to(pixels.device).unsqueeze(0)
+            within = slice(span.start - top, span.stop - top)
+            strip = Batch(
+                position,
+                pixels,
+                with_margins[:, within],
+                piece,
+                images.known_counts[position],
+                row=row,
+                near_boundary=near_boundaries(with_margins)[:, within],
+            )
             yield strip, enlarge(prediction, resample, pixels)
 
 

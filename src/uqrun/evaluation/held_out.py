@@ -15,6 +15,7 @@ from uqrun.core.noise import ImageNoise
 from uqrun.core.prediction import Prediction
 from uqrun.core.task import is_known
 from uqrun.data.image_set import ImageSet
+from uqrun.errors import some_of
 from uqrun.evaluation.batches import Batch
 from uqrun.evaluation.loop import Evaluator, Sink
 from uqrun.metrics.base import label_weights
@@ -38,6 +39,7 @@ class CalibratorFit(Sink):
     def __init__(self, calibrator: Calibrator, val: ImageSet, evaluator: Evaluator) -> None:
         self._calibrator = calibrator
         self._task = val.task
+        self._images = len(val)
         self._runtime = evaluator.runtime
         self._seed = evaluator.seed
         self._share = SAMPLED_LOG_PROBS / len(val.class_counts) / val.class_counts.sum()
@@ -55,35 +57,44 @@ class CalibratorFit(Sink):
         samples.sort(key=lambda sample: sample.start)
         log_probs = torch.cat([sample.log_probs for sample in samples])
         labels = torch.cat([sample.labels for sample in samples])
-        self._calibrator.fit(log_probs, labels)
+        self._calibrator.fit(log_probs, labels, min(self._images, len(labels)))
         self._calibrator.parameters = self._runtime.from_leader(lambda: self._calibrator.parameters)
 
 
 class ConformalFit(Sink):
     def __init__(self, conformal: Conformal, calib: ImageSet, evaluator: Evaluator) -> None:
         self._conformal = conformal
+        self._calib = calib
         self._task = calib.task
         self._shares = torch.from_numpy(calib.shares_of_group).to(evaluator.runtime.device)
-        self._unit = "images" if calib.group_numbers is None else "groups"
         self._runtime = evaluator.runtime
         self._seed = evaluator.seed
-        self._observed = WeightedScores(torch.zeros(0), torch.zeros(0, dtype=torch.float64))
+        self._observed: list[WeightedScores] = []
 
     def update(self, batch: Batch, prediction: Prediction) -> None:
         noise = ImageNoise.of_inputs(normalise(batch.images, self._task), self._seed)
-        weights = batch.of_each(self._shares) * label_weights(batch.labels, batch.known_in_image)
+        if self._conformal.per_class:
+            by_class = torch.from_numpy(self._calib.weights_by_class(batch.positions))
+            weights = by_class.to(batch.labels.device).expand(len(batch.labels), -1)
+        else:
+            weights = batch.of_each(self._shares) * label_weights(
+                batch.labels, batch.known_in_image
+            )
         observed = self._conformal.observe(prediction.log_probs, batch.labels, noise, weights)
-        self._observed = merge([self._observed, observed])
+        self._observed = [merge([*self._observed, observed])]
 
     def finish(self) -> None:
-        self._conformal.fit(merge(self._runtime.gather(self._observed)))
-        if self._conformal.threshold.isinf():
+        classes = self._task.classes
+        self._conformal.fit(merge(self._runtime.gather_lists(self._observed)), len(classes))
+        unlimited = self._conformal.threshold.isinf().expand(len(classes)).tolist()
+        if any(unlimited):
+            names = [name for name, is_unlimited in zip(classes, unlimited) if is_unlimited]
             log.warning(
-                "%d calibration %s are too few for conformal.alpha=%g, "
-                "so every set holds all classes",
+                "%d calibration %s are too few for conformal.alpha=%g, so every set holds %s",
                 self._shares.sum().round(),
-                self._unit,
+                "images" if self._calib.group_numbers is None else "groups",
                 self._conformal.alpha,
+                "all classes" if all(unlimited) else some_of(names),
             )
 
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from uqrun.core.prediction import Prediction
 from uqrun.errors import Refusal
@@ -14,6 +15,7 @@ from uqrun.evaluation.batches import Batch
 from uqrun.evaluation.loop import Sink
 from uqrun.metrics import FAMILIES
 from uqrun.metrics.base import Accumulator, Outcomes, SetInfo
+from uqrun.metrics.class_probabilities import MOST_RANKED_CLASSES
 from uqrun.metrics.detection import Detection
 from uqrun.metrics.likelihood import Likelihood
 from uqrun.metrics.resampling import assign_blocks
@@ -31,6 +33,8 @@ class SetMetrics(Sink):
         self.name = name
         self.info = info
         self.negatives_from: str | None = None
+        # Metrics from elsewhere, each for the whole set and then for its resamples.
+        self.further: dict[str, Tensor] = {}
         self._runtime = runtime
         self._uncalibrated = uncalibrated
         self._blocks = assign_blocks(info.units).to(runtime.device)
@@ -43,7 +47,16 @@ class SetMetrics(Sink):
         if self._uncalibrated and prediction.uncalibrated:
             prediction = prediction.uncalibrated
         blocks = batch.of_each(self._blocks)
-        self.add(Outcomes(prediction, batch.labels, blocks, batch.piece, batch.known_in_image))
+        self.add(
+            Outcomes(
+                prediction,
+                batch.labels,
+                blocks,
+                batch.piece,
+                batch.known_in_image,
+                batch.near_boundary,
+            )
+        )
 
     def add(self, outcomes: Outcomes) -> None:
         self._known += outcomes.known.sum()
@@ -76,10 +89,34 @@ class SetMetrics(Sink):
     def values(self) -> dict[str, float]:
         """Each metric by its dotted name, NaN where it is undefined."""
         whole_set = self.info.resampling(bootstrap=False)
-        return {
+        values = {
             name: float(value)
             for accumulator in self._readable()
             for name, value in accumulator.compute(whole_set).items()
+        }
+        return values | {name: float(resampled[0]) for name, resampled in self.further.items()}
+
+    @cached_property
+    def class_values(self) -> dict[str, np.ndarray]:
+        """Each [C]."""
+        whole_set = self.info.resampling(bootstrap=False)
+        return {
+            name: values[0].numpy()
+            for accumulator in self._readable()
+            for name, values in accumulator.by_class(whole_set).items()
+        }
+
+    @cached_property
+    def class_replicates(self) -> dict[str, np.ndarray]:
+        """Each [C, R]. Where there are many classes or many sets, they would swamp the rest."""
+        has_many_classes = len(self.info.task.classes) > MOST_RANKED_CLASSES
+        if self.info.images < 2 or self.info.is_shifted or has_many_classes:
+            return {}
+        resampling = self.info.resampling(bootstrap=True)
+        return {
+            name: _centred(resampled, torch.from_numpy(self.class_values[name])).clip(0, 1).T
+            for accumulator in self._readable()
+            for name, resampled in accumulator.by_class(resampling).items()
         }
 
     @cached_property
@@ -92,10 +129,11 @@ class SetMetrics(Sink):
         for accumulator in self._readable():
             for name, resampled in accumulator.compute(resampling).items():
                 if math.isfinite(self.values[name]):
-                    # The first is the whole set's, in the coarse bins that the replicates use.
-                    deviations = resampled[1:] - resampled[0]
-                    centred = deviations + self.values[name]
-                    replicates[name] = centred.clamp(*accumulator.bounds(name)).numpy()
+                    centred = _centred(resampled, self.values[name])
+                    replicates[name] = centred.clip(*accumulator.bounds(name))
+        for name, resampled in self.further.items():
+            if math.isfinite(self.values[name]):
+                replicates[name] = resampled[1:].numpy()
         return replicates
 
     def curves(self) -> dict[str, Any]:
@@ -109,6 +147,11 @@ class SetMetrics(Sink):
         for accumulator in self._accumulators:
             if self.known_count or not accumulator.needs_known_labels:
                 yield accumulator
+
+
+def _centred(resampled: Tensor, value: float | Tensor) -> np.ndarray:
+    """The first row is the whole set's, in the coarse bins that the replicates use."""
+    return (resampled[1:] - resampled[0] + value).numpy()
 
 
 def _as_lists(curves: Any) -> Any:

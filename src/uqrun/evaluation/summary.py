@@ -9,6 +9,9 @@ import numpy as np
 from uqrun.evaluation.set_metrics import SetMetrics
 from uqrun.metrics import FAMILIES
 from uqrun.metrics.accuracy import Accuracy
+from uqrun.metrics.class_probabilities import MOST_RANKED_CLASSES
+
+OF_EACH_CLASS = ("accuracy", "iou", "precision", "f1", "auroc", "aupr", "ece")
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,11 @@ def summarise(metrics: SetMetrics) -> Summary:
     for class_name, class_values in per_class.items():
         for name, value in class_values.items():
             if value is None:
-                undefined[f"per_class.{class_name}.{name}"] = "the class does not occur"
+                reason = _why_undefined_for_class(name, class_values, len(per_class))
+                undefined[f"per_class.{class_name}.{name}"] = reason
+    intervals = _nested(_intervals(metrics))
+    if of_classes := _intervals_by_class(metrics):
+        intervals["per_class"] = of_classes
     results = {
         "count": metrics.known_count,
         "unknown_count": metrics.unknown_count,
@@ -37,7 +44,10 @@ def summarise(metrics: SetMetrics) -> Summary:
         "notes": _notes(metrics),
         **_nested(values),
         "per_class": per_class,
-        "intervals": _nested(_intervals(metrics)),
+        "never_predicted": [
+            name for name, one in per_class.items() if one["count"] and one["precision"] is None
+        ],
+        "intervals": intervals,
     }
     return Summary(results, undefined)
 
@@ -60,30 +70,65 @@ def _why_undefined(name: str, metrics: SetMetrics) -> str:
         has_what_it_needs = metrics.known_count or not family.needs_known_labels
         if name in family.why_undefined and has_what_it_needs:
             return family.why_undefined[name]
+    if metrics.known_count:
+        return "the set has too little of what it measures"
     unit = "pixel" if metrics.info.task.segmentation else "image"
     return f"the set has no {unit} with a known class"
 
 
-def _per_class(metrics: SetMetrics) -> dict[str, dict[str, float | None]]:
+def _why_undefined_for_class(name: str, values: dict[str, Any], classes: int) -> str:
+    if name == "precision":
+        return "the class is never predicted"
+    if not values["count"]:
+        return "the class does not occur"
+    if classes > MOST_RANKED_CLASSES:
+        return f"there are over {MOST_RANKED_CLASSES} classes"
+    return "no other class occurs"
+
+
+def _per_class(metrics: SetMetrics) -> dict[str, dict[str, Any]]:
     if not metrics.known_count:
         return {}
-    by_class = metrics.family(Accuracy).by_class(metrics.info.resampling(bootstrap=False))
-    (counts,) = by_class.labelled.tolist()
-    (recalls,) = by_class.recall.tolist()
-    (ious,) = by_class.iou.tolist()
+    counts = metrics.family(Accuracy).counts().labelled.sum(dim=0).tolist()
+    undefined = np.full(len(counts), np.nan)
+    arrays = dict.fromkeys(OF_EACH_CLASS, undefined) | metrics.class_values
+    columns = {name: values.tolist() for name, values in arrays.items()}
     return {
-        name: {"count": int(count), "accuracy": _or_none(recall), "iou": _or_none(iou)}
-        for name, count, recall, iou in zip(metrics.info.task.classes, counts, recalls, ious)
+        class_name: {"count": int(counts[label])}
+        | {name: _or_none(values[label]) for name, values in columns.items()}
+        for label, class_name in enumerate(metrics.info.task.classes)
     }
 
 
 def _intervals(metrics: SetMetrics) -> dict[str, list[float]]:
+    least = metrics.family(Accuracy).least_intervals() if metrics.known_count else {}
     intervals = {}
-    for name, replicates in metrics.replicates.items():
-        defined = replicates[np.isfinite(replicates)]
-        if len(defined):
-            intervals[name] = np.percentile(defined, [2.5, 97.5]).tolist()
+    for name in dict.fromkeys([*metrics.replicates, *least]):
+        if interval := _interval(metrics.replicates.get(name), least.get(name)):
+            intervals[name] = interval
     return intervals
+
+
+def _intervals_by_class(metrics: SetMetrics) -> dict[str, dict[str, list[float]]]:
+    if not metrics.class_replicates:
+        return {}
+    least = metrics.family(Accuracy).least_intervals_by_class()
+    intervals: dict[str, dict[str, list[float]]] = {}
+    for name, replicates in metrics.class_replicates.items():
+        for label, class_name in enumerate(metrics.info.task.classes):
+            bounds = least[name][label] if name in least else None
+            if interval := _interval(replicates[label], bounds):
+                intervals.setdefault(class_name, {})[name] = interval
+    return intervals
+
+
+def _interval(replicates: np.ndarray | None, least: Any) -> list[float]:
+    """The replicates' middle 95%, widened to `least`. It is empty if neither is defined."""
+    ends = [] if least is None else list(least)
+    if replicates is not None and len(defined := replicates[np.isfinite(replicates)]):
+        ends += np.percentile(defined, [2.5, 97.5]).tolist()
+    ends = [float(end) for end in ends if math.isfinite(end)]
+    return [min(ends), max(ends)] if ends else []
 
 
 def _or_none(value: float) -> float | None:

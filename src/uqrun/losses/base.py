@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from uqrun.core.prediction import along_classes
 from uqrun.core.task import is_known
 
-ClassWeights = Literal["none", "enet"]
+ClassWeights = Literal["none", "enet", "balanced"]
 
 
 class Loss(nn.Module):
@@ -28,6 +28,9 @@ class Loss(nn.Module):
 
     def set_class_weights(self, counts: Tensor) -> None:
         """From the counts in `train`. ENet's (Paszke et al., 2016) are 1 / ln(1.02 + share)."""
+        if self.class_weights == "balanced":  # so that each class that occurs weighs the same
+            weights = counts.sum() / (counts.count_nonzero() * counts)
+            self.weights = torch.where(counts > 0, weights, 0).to(self.weights)
         if self.class_weights == "enet":
             shares = counts / counts.sum()
             self.weights = (1 / torch.log(1.02 + shares)).to(self.weights)

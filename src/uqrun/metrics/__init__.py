@@ -2,6 +2,8 @@
 
 from uqrun.metrics.accuracy import Accuracy
 from uqrun.metrics.base import Accumulator
+from uqrun.metrics.boundaries import Boundaries
+from uqrun.metrics.class_probabilities import ClassCalibration, ClassRanking
 from uqrun.metrics.conformal_sets import ConformalSets
 from uqrun.metrics.decisions import Decided
 from uqrun.metrics.detection import Detection
@@ -16,6 +18,9 @@ FAMILIES: list[type[Accumulator]] = [
     Accuracy,
     Likelihood,
     Reliability,
+    ClassCalibration,
+    ClassRanking,
+    Boundaries,
     Ranking,
     Decided,
     Pavpu,

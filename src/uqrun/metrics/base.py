@@ -21,6 +21,7 @@ Bounds = tuple[float, float]
 UNBOUNDED = (-math.inf, math.inf)
 NOT_NEGATIVE = (0, math.inf)
 FRACTION = (0, 1)
+ECE_BINS = 15
 GROUPS_FOR_AN_INTERVAL = 10
 # Where sums keep known and unknown labels apart, their places on that axis.
 KNOWN = 0
@@ -41,6 +42,7 @@ class SetInfo:
     lends_negatives: bool = False  # to a set that has only unknown labels
     has_conformal_sets: bool = False
     has_decisions: bool = False
+    is_shifted: bool = False  # then its classes get no intervals
     is_val: bool = False  # of which only a few metrics are kept
     entropy_on_val: float | None = None
 
@@ -75,6 +77,7 @@ class Outcomes:
     image_blocks: Tensor  # [B]
     piece: Piece | None = None  # with one, the batch holds only windows of a single image
     known_in_image: float = 0  # with a piece, the count over all of that image
+    near_boundary: Tensor | None = None  # where a piece's own labels cannot tell
 
     @cached_property
     def block(self) -> Tensor:
@@ -116,6 +119,10 @@ class Outcomes:
     def known_confidence(self) -> Tensor:
         return self.prediction.confidence * self.weight
 
+    @cached_property
+    def confidence_bin(self) -> Tensor:
+        return (self.known_confidence * ECE_BINS).nan_to_num_().long().clamp_(0, ECE_BINS - 1)
+
     def add_by_image(self, per_block: Tensor, values: Tensor) -> None:
         """Add each image's total of `values` [B, ...] to its block of `per_block` [BLOCKS]."""
         per_block.index_add_(0, self.image_blocks, image_totals(values))
@@ -152,6 +159,10 @@ class Accumulator(nn.Module):
         Dots in a name nest it in metrics.json.
         """
         raise NotImplementedError
+
+    def by_class(self, resampling: Resampling) -> dict[str, Tensor]:
+        """Metrics that each class has, as [R, C]."""
+        return {}
 
     def bounds(self, name: str) -> Bounds:
         """The range to which a metric's interval is cut."""

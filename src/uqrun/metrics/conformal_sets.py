@@ -57,5 +57,9 @@ class ConformalSets(Accumulator):
             "conformal.worst_class_coverage": class_coverage.amin(dim=1),
         }
 
+    def by_class(self, resampling: Resampling) -> dict[str, Tensor]:
+        missed, covered = resampling.total(self.missed_and_covered).unbind(dim=2)
+        return {"coverage": covered / (missed + covered)}
+
     def bounds(self, name: str) -> tuple[float, float]:
         return NOT_NEGATIVE if name == "conformal.set_size" else super().bounds(name)

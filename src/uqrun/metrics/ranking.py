@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from uqrun.metrics import ranking_formulas as formulas
-from uqrun.metrics.base import FRACTION, Accumulator, Outcomes, SetInfo
+from uqrun.metrics.base import ECE_BINS, FRACTION, Accumulator, Outcomes, SetInfo
+from uqrun.metrics.detection import detection_metrics
 from uqrun.metrics.histogram import Histogram, cumulative_from_zero, to_bins
-from uqrun.metrics.reliability import ECE_BINS
 from uqrun.metrics.resampling import Resampling
 
 COVERAGES = np.linspace(0, 1, 101)[1:]  # where the risk curve is drawn
@@ -22,10 +22,14 @@ class Ranking(Accumulator):
         "smooth_ece",
         "aurc",
         "augrc",
+        "error_auroc",
         "coverage_at_5_risk",
         "risk_at_80_coverage",
     )
-    why_undefined: ClassVar = {"coverage_at_5_risk": "the risk is above 5% at every coverage"}
+    why_undefined: ClassVar = {
+        "coverage_at_5_risk": "the risk is above 5% at every coverage",
+        "error_auroc": "the predictions are all right or all wrong",
+    }
 
     def __init__(self, info: SetInfo) -> None:
         super().__init__(info)
@@ -61,6 +65,7 @@ class Ranking(Accumulator):
             "smooth_ece": smooth_ece,
             "aurc": formulas.aurc(counts, wrong),
             "augrc": formulas.augrc(counts, wrong),
+            "error_auroc": detection_metrics(right, wrong)["auroc"],
             "coverage_at_5_risk": coverage,
             "risk_at_80_coverage": formulas.risk_at_coverage(counts, wrong, coverage=0.8),
         }

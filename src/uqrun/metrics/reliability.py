@@ -5,10 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uqrun.metrics.base import FRACTION, Accumulator, Outcomes, SetInfo, add_at, per_block
+from uqrun.metrics.base import ECE_BINS, FRACTION, Accumulator, Outcomes, SetInfo, add_at, per_block
 from uqrun.metrics.resampling import Resampling
 
-ECE_BINS = 15
 RAREST_BIN = 1000  # MCE leaves out a bin that holds under one in this many predictions
 
 
@@ -22,10 +21,9 @@ class Reliability(Accumulator):
         self.confidence = per_block(ECE_BINS)
 
     def update(self, outcomes: Outcomes) -> None:
-        confidence = outcomes.known_confidence
-        bins = (confidence * ECE_BINS).nan_to_num_().long().clamp_(0, ECE_BINS - 1)
+        bins = outcomes.confidence_bin
         add_at(self.right_and_wrong, (outcomes.block, bins, outcomes.wrong), outcomes.weight)
-        add_at(self.confidence, (outcomes.block, bins), confidence)
+        add_at(self.confidence, (outcomes.block, bins), outcomes.known_confidence)
 
     def compute(self, resampling: Resampling) -> dict[str, Tensor]:
         right, wrong = resampling.total(self.right_and_wrong).unbind(dim=2)

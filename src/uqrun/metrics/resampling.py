@@ -33,10 +33,11 @@ class Resampling:
 
     def total(self, per_block: Tensor) -> Tensor:
         """[R, ...] from [BLOCKS, ...]. R is 1, or 1 + REPLICATES."""
-        return torch.tensordot(self._weights, per_block, dims=1)
+        return torch.tensordot(self.weights, per_block, dims=1)
 
     @cached_property
-    def _weights(self) -> Tensor:
+    def weights(self) -> Tensor:
+        """[R, BLOCKS]: how often each resample has each block."""
         whole_set = np.ones((1, BLOCKS))
         if not self.bootstrap:
             return torch.from_numpy(whole_set)

@@ -9,9 +9,9 @@ from typing import Any
 
 from uqrun import __version__
 from uqrun.methods.mc_dropout import McDropout
+from uqrun.metrics.base import ECE_BINS
 from uqrun.metrics.histogram import FINE_BINS
 from uqrun.metrics.pavpu import PATCH
-from uqrun.metrics.reliability import ECE_BINS
 from uqrun.metrics.resampling import BLOCKS, REPLICATES
 from uqrun.pipeline.origin import checkpoints_of, origin_of
 from uqrun.pipeline.run import Results

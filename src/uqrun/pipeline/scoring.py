@@ -10,8 +10,10 @@ from uqrun.config.plan import Plan
 from uqrun.core.roles import Role
 from uqrun.data.dataset import Data
 from uqrun.data.image_set import ImageSet
+from uqrun.evaluation.by_image import ByImage
 from uqrun.evaluation.examples import Examples
 from uqrun.evaluation.extra import ExtraMetrics
+from uqrun.evaluation.image_table import Columns, ranking_of_failures
 from uqrun.evaluation.loop import Evaluator
 from uqrun.evaluation.set_metrics import SetMetrics
 from uqrun.evaluation.summary import summarise
@@ -33,6 +35,7 @@ class TestResults:
     resamples: dict[str, np.ndarray] = field(default_factory=dict)
     curves: dict[str, Any] = field(default_factory=dict)
     examples: dict[str, np.ndarray] = field(default_factory=dict)
+    images: dict[str, tuple[ImageSet, Columns]] = field(default_factory=dict)
     seconds_on_test: float = 0
 
     def add(self, section: str, metrics: SetMetrics) -> None:
@@ -44,6 +47,9 @@ class TestResults:
         if metrics.replicates:
             fields = [(name, np.float32) for name in metrics.replicates]
             self.resamples[key] = np.rec.fromarrays(list(metrics.replicates.values()), fields)
+        if section == FINAL:
+            for name, replicates in metrics.class_replicates.items():
+                self.resamples[f"{key}/per_class.{name}"] = replicates.astype(np.float32)
         if not self.roles[metrics.name].is_shifted:
             self.curves[key] = metrics.curves()
 
@@ -77,14 +83,16 @@ def score_test_sets(
             notes=data.notes.get(name, ()),
             scores=predictor.scorer.all,
             has_unknown_labels=images.unknown_count > 0,
+            is_shifted=images.shift is not None,
             lends_negatives=name == "test" and some_set_lacks_negatives,
         )
         sections = _metrics_by_section(name, info, predictor, held_out)
         has_own_size = data.task.tiled or images.needs_enlarging
         size = images.label_sizes[0] if has_own_size else data.task.size
         shown = predictor.scorer.shown(on_unknowns=info.has_unknown_labels)
-        examples = Examples(images, info, shown, evaluator.runtime, size)
-        sinks = [*sections.values(), examples, *listener.sinks_for(name, images)]
+        by_image = ByImage(data.task, evaluator.runtime)
+        examples = Examples(images, info, shown, by_image, evaluator.runtime, size)
+        sinks = [*sections.values(), by_image, examples, *listener.sinks_for(name, images)]
         extra = None
         if plan.extra_metrics and images.class_counts.any():
             extra = ExtraMetrics(plan.extra_metrics, data.task, evaluator.runtime.device)
@@ -96,6 +104,8 @@ def score_test_sets(
 
         if evaluator.runtime.leader:
             results.add_examples(name, examples)
+            results.images[name] = (images, by_image.columns)
+            sections[FINAL].further = ranking_of_failures(by_image.columns, info)
             for section, metrics in sections.items():
                 if images.has_only_unknown_labels:
                     metrics.take_negatives_from(on_test[section])

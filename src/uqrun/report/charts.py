@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import zip_longest
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -84,12 +85,22 @@ def _risk_coverage(canvas: Canvas, table: Table) -> Figure:
     figure, (axes,) = canvas.figure(5.5, 3.8)
     for row, curves in canvas.curves(table, "risk").items():
         axes.plot(np.arange(1, 101), 100 * np.mean(curves, axis=0), **canvas.style(row))
+        _mark_threshold(axes, row, canvas.style(row)["color"])
     axes.set(
-        title="Risk against coverage on test",
+        title="Risk against coverage on test\n(dot: what the threshold gave; dotted: its promise)",
         xlabel="Coverage (%)",
         ylabel="Errors among accepted (%)",
     )
     return figure
+
+
+def _mark_threshold(axes: Axes, row: Row, color: str) -> None:
+    percent = {name: 100 * cell.mean for name, cell in row.cells.items()}
+    if "abstention.risk" in percent:
+        point = percent["abstention.coverage"], percent["abstention.risk"]
+        axes.plot(*point, marker="o", color=color, markeredgecolor="white", zorder=3)
+    if "abstention.promised" in percent:
+        axes.axhline(percent["abstention.promised"], color=color, linestyle=":", linewidth=0.8)
 
 
 def _detection(canvas: Canvas, table: Table, task: Task) -> Figure:

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from uqrun.core.roles import Role
 from uqrun.core.task import Task
-from uqrun.report.columns import HEADLINE, Column, column
+from uqrun.report.columns import Column, column
 from uqrun.report.labels import label_runs, training_data_of
 from uqrun.report.rows import Row
 from uqrun.report.runs import Run
@@ -22,12 +23,11 @@ class Table:
     def role(self) -> Role:
         return self.rows[0].first_run.role(self.test_set)
 
-    @property
-    def columns(self) -> list[Column]:
-        names = [name for name in HEADLINE if any(name in row.cells for row in self.rows)]
-        if not self.rows[0].first_run.task.segmentation:
-            names = [name for name in names if name != "miou"]
-        return [column(name) for name in names]
+    def columns(self, names: list[str]) -> list[Column]:
+        """Those of them that any row has. Labels have no mIoU."""
+        present = [name for name in names if any(name in row.cells for row in self.rows)]
+        has_masks = self.rows[0].first_run.task.segmentation
+        return [column(name) for name in present if has_masks or name != "miou"]
 
 
 @dataclass
@@ -35,6 +35,7 @@ class Study:
     """Runs with the same test data and conventions."""
 
     title: str
+    dataset: str
     task: Task
     tables: list[Table]
 
@@ -77,11 +78,12 @@ def _study(key: str, runs: list[Run]) -> Study:
 
     first = runs[0]
     dataset = first.metrics["choices"]["dataset"]
+    if first.dataset_root:
+        dataset += f" {Path(first.dataset_root).name}"
     images = first.results["test"]["images"]
     height, width = first.task.size
-    return Study(
-        f"{dataset}, {images:,} images at {height}x{width} ({key[:6]})", first.task, tables
-    )
+    title = f"{dataset}, {images:,} images at {height}x{width} ({key[:6]})"
+    return Study(title, f"{dataset} ({key[:6]})", first.task, tables)
 
 
 def _choose_baselines(rows: list[Row]) -> None:

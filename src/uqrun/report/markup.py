@@ -24,8 +24,14 @@ LATEX_ESCAPES = str.maketrans(
 )
 
 
-def markdown(tables: list[TextTable], uncounted: list[Uncounted]) -> str:
+def markdown(
+    opening: dict[str, list[str]], tables: list[TextTable], uncounted: list[Uncounted]
+) -> str:
     lines = []
+    for title, sentences in opening.items():
+        lines += [f"## {_for_markdown(title)}", ""]
+        lines += [f"- {_for_markdown(sentence)}" for sentence in sentences]
+        lines.append("")
     for table in tables:
         numeric_columns = len(table.header) - table.text_columns
         rule = ["---"] * table.text_columns + ["---:"] * numeric_columns
@@ -47,7 +53,7 @@ def latex(tables: list[TextTable]) -> str:
         numeric_columns = len(table.header) - table.text_columns
         alignment = "l" * table.text_columns + "r" * numeric_columns
         lines += [
-            r"\begin{table}",
+            r"\begin{table}[!htbp]",
             r"\centering",
             rf"\caption{{{_for_latex(table.title)}. {_for_latex(LEGEND)}}}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",

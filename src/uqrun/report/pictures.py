@@ -12,6 +12,7 @@ from uqrun.report.rows import Row
 from uqrun.report.runs import Arrays, Run
 
 EXTREMES = 8
+WORST_MASKS = 3
 IMAGES_SIDE_BY_SIDE = 2
 ROTATED_IMAGES = 4
 
@@ -52,6 +53,17 @@ def _by_image(arrays: Arrays) -> list[Example]:
 def _panels(
     task: Task, test_set: str, examples: dict[str, list[Example]]
 ) -> Iterator[tuple[str, Figure]]:
+    worst = {label: _worst(images) for label, images in examples.items()}
+    if any(worst.values()):
+        shown = WORST_MASKS if len(examples) == 1 else 1
+        lines = [
+            panels.Line(f"{label} " * (len(worst) > 1) + f"Dice {1 - maps['failure']:.0%}", maps)
+            for label, images in worst.items()
+            for maps in images[:shown]
+        ]
+        yield f"worst_{test_set}", panels.panel(task, lines, title=f"The worst of {test_set}")
+
+    examples = {label: [one for one in examples[label] if one["fixed"]] for label in examples}
     if len(examples) == 1:
         (images,) = examples.values()
         lines = [panels.Line("", maps) for maps in images]
@@ -64,6 +76,12 @@ def _panels(
         yield f"examples_{test_set}_{number}", panels.panel(task, lines, title)
 
 
+def _worst(images: list[Example]) -> list[Example]:
+    """Release 0.1 kept none."""
+    failures = [example for example in images if example.get("failure", 0) > 0]
+    return sorted(failures, key=lambda example: -float(example["failure"]))
+
+
 def _by_certainty(task: Task, test_set: str, examples: dict[str, list[Example]]) -> Figure:
     lines = []
     for label, images in examples.items():
@@ -74,6 +92,9 @@ def _by_certainty(task: Task, test_set: str, examples: dict[str, list[Example]])
             lines.append(galleries.Line("Least certain", least_certain[:EXTREMES]))
         else:
             lines.append(galleries.Line(f"{label}: least certain", least_certain[:EXTREMES]))
+        if worst := _worst(images):
+            title = "Surest errors" if len(examples) == 1 else f"{label}: surest errors"
+            lines.append(galleries.Line(title, worst[:EXTREMES]))
     return galleries.gallery(task, lines, f"Predictions on {test_set}")
 
 

@@ -4,7 +4,7 @@ import json
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -87,6 +87,8 @@ class Run:
 
     folder: Path
     metrics: dict[str, Any]
+    _replicates: dict[str, Arrays] = field(default_factory=dict)
+    _intervals: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
     def seed(self) -> int:
@@ -96,7 +98,7 @@ class Run:
     def method(self) -> str:
         return self.metrics["choices"]["method"]
 
-    @property
+    @cached_property
     def task(self) -> Task:
         return Task.from_json(self.metrics["task"])
 
@@ -156,6 +158,7 @@ class Run:
         flat["method.num_estimators"] = self.metrics["estimators"]
         if flat["conformal._target_"] is None:
             flat.pop("conformal.alpha", None)
+            flat.pop("conformal.per_class", None)
         flat["dataset.size"] = list(self.task.size)
         if not self.has_bare_weights:  # the network is known by its own settings
             flat["weights"] = None
@@ -176,6 +179,24 @@ class Run:
     @cached_property
     def resamples(self) -> Arrays:
         return self._read(run_folder.RESAMPLES, read_arrays) or {}
+
+    def replicates(self, test_set: str) -> Arrays:
+        """Each metric's, by its dotted name. Those of the classes are among them."""
+        if test_set not in self._replicates:
+            table = self.resamples.get(test_set, np.zeros(0))
+            found = {name: table[name] for name in table.dtype.names or ()}
+            for key, by_class in self.resamples.items():
+                if key.startswith(f"{test_set}/per_class."):
+                    metric = key.rpartition(".")[2]
+                    names = (f"per_class.{name}.{metric}" for name in self.task.classes)
+                    found |= dict(zip(names, by_class))
+            self._replicates[test_set] = found
+        return self._replicates[test_set]
+
+    def intervals(self, test_set: str) -> dict[str, Any]:
+        if test_set not in self._intervals:
+            self._intervals[test_set] = dict(flatten(self.results[test_set]["intervals"]))
+        return self._intervals[test_set]
 
     @cached_property
     def curves(self) -> dict[str, Any]:

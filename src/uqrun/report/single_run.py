@@ -4,15 +4,25 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from uqrun.report.columns import GROUPS, QUALITY, column, columns_for, metric_values
+from uqrun.errors import some_of
+from uqrun.report.columns import (
+    DETECTION,
+    DETECTION_METRICS,
+    GROUPS,
+    OF_A_CLASS,
+    QUALITY,
+    column,
+    columns_for,
+    metric_values,
+)
 from uqrun.report.comparison import compare
 from uqrun.report.runs import Run
 from uqrun.report.terminal import print_table
 from uqrun.storage import run_folder
-from uqrun.storage.files import flatten
 
 log = logging.getLogger(__name__)
 
+MOST_CLASSES_SHOWN = 20
 UNDER_SHIFT = [column(name) for name in ("accuracy", "nll", "ece", "entropy")]
 
 
@@ -32,9 +42,10 @@ def draw_plots(folder: Path, metrics: dict[str, Any]) -> None:
 def print_results(folder: Path, metrics: dict[str, Any]) -> None:
     run = Run(folder, metrics)
     _print_unshifted(run)
-    for note in metrics["decisions"]["notes"]:
-        print(f"Decisions: {note}.")
+    _print_detection(run)
+    _print_classes(run)
     _print_shifted(run)
+    _print_notes(run)
     print(f"\nResults: {folder / run_folder.METRICS}", flush=True)
 
 
@@ -48,13 +59,14 @@ def _print_unshifted(run: Run) -> None:
         if "uncalibrated" in run.metrics:
             sets[f"{name}, raw"] = metric_values(run.metrics["uncalibrated"][name])
     columns = columns_for(name for values in sets.values() for name in values)
+    columns = [one for one in columns if one.name != "miou" or run.task.segmentation]
     on_test = sets.pop("test")
-    intervals = dict(flatten(run.results["test"]["intervals"]))
+    intervals = run.intervals("test")
     task_name = "Segmentation" if run.task.segmentation else "Classification"
 
     lines = []
     for group in GROUPS:
-        metrics = [metric for metric in columns if metric.group == group]
+        metrics = [metric for metric in columns if metric.group == group != DETECTION]
         if metrics:
             lines.append([task_name if group == QUALITY else group])
         for metric in metrics:
@@ -64,9 +76,51 @@ def _print_unshifted(run: Run) -> None:
             lines.append([f"  {metric.heading}", value, interval, *others])
     title = f"{run.method} on {run.metrics['choices']['dataset']}"
     print_table(title, ["", "test", "95% interval", *sets], lines)
+
+
+def _print_detection(run: Run) -> None:
+    """A table for each set with unknowns, with a line for each score."""
     for name, result in run.results.items():
-        if result["notes"] and not run.role(name).is_shifted:
-            print(f"{name}: {'; '.join(result['notes'])}.")
+        if "detection" not in result or run.role(name).is_shifted:
+            continue
+        values = metric_values(result)
+        endings = {metric: metric.upper() for metric in DETECTION_METRICS}
+        if run.task.segmentation and any(".per_image." in key for key in values):
+            endings |= {f"per_image.{one}": f"{one.upper()} by image" for one in DETECTION_METRICS}
+        lines = []
+        for score in result["detection"]:
+            keys = [f"detection.{score}.{ending}" for ending in endings]
+            lines.append([score, *(column(key).show(values.get(key)) for key in keys)])
+        print_table(f"Finding unknowns in {name} (%)", ["Score", *endings.values()], lines)
+
+
+def _print_classes(run: Run) -> None:
+    test = run.results["test"]
+    if not 0 < len(test["per_class"]) <= MOST_CLASSES_SHOWN:
+        return
+    first = next(iter(test["per_class"].values()))
+    metrics = [one for one in OF_A_CLASS.values() if one.name in first]
+    recall, *others = (one for one in metrics if one.name != "iou" or run.task.segmentation)
+    lines = []
+    for name, values in test["per_class"].items():
+        bounds = run.intervals("test").get(f"per_class.{name}.{recall.name}", ())
+        cells = [recall.show(values[recall.name]), " to ".join(map(recall.show, bounds))]
+        cells += [metric.show(values[metric.name]) for metric in others]
+        lines.append([name, f"{values['count']:,}", *cells])
+    header = ["Class", "Count", recall.title, "95% interval", *(one.title for one in others)]
+    print_table("Classes on test (%)", header, lines)
+
+
+def _print_notes(run: Run) -> None:
+    notes = [f"Decisions: {note}." for note in run.metrics["decisions"]["notes"]]
+    for name, result in run.results.items():
+        words = list(result["notes"])
+        if missed := result["never_predicted"]:
+            words.append(f"the model never predicts {some_of(missed)}")
+        if words and not run.role(name).is_shifted:
+            notes.append(f"{name}: {'; '.join(words)}.")
+    if notes:
+        print("", *notes, sep="\n")
 
 
 def _print_shifted(run: Run) -> None:

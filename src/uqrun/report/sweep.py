@@ -87,10 +87,12 @@ def _jobs_of(sweep: Path, launch: str) -> list[SweepJob]:
 
 def _print_jobs(folder: Path, jobs: list[SweepJob]) -> None:
     common = set.intersection(*(set(job.status["overrides"]) for job in jobs))
+    has_masks = any(job.run.task.segmentation for job in jobs if job.run)
+    shown = [metric for metric in SHOWN if has_masks or metric.name != "miou"]
     lines = []
     for job in jobs:
         own_overrides = " ".join(word for word in job.status["overrides"] if word not in common)
-        values = [metric.show(job.on_test.get(metric.name)) for metric in SHOWN]
+        values = [metric.show(job.on_test.get(metric.name)) for metric in shown]
         lines.append([job.name, own_overrides, job.state, *values])
-    header = ["Job", "Overrides", "State", *(metric.heading for metric in SHOWN)]
+    header = ["Job", "Overrides", "State", *(metric.heading for metric in shown)]
     print_table(f"Sweep {folder}", header, lines, text_columns=3)

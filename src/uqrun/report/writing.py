@@ -8,8 +8,11 @@ from pathlib import Path
 import jinja2
 from PIL import Image
 
+from uqrun.errors import listed
 from uqrun.report import markup
+from uqrun.report.choices import Choices
 from uqrun.report.comparison import Study, compare
+from uqrun.report.findings import findings
 from uqrun.report.runs import Run, Uncounted
 from uqrun.report.tables import LEGEND, TextTable, csv_lines, text_tables
 from uqrun.report.terminal import print_table
@@ -30,25 +33,37 @@ class Section:
     """A study's part of the page."""
 
     study: Study
+    findings: list[str]
     tables: list[TextTable]
     plots: list[EmbeddedPlot]
 
 
-def write_report(runs: list[Run], uncounted: list[Uncounted], out: Path, plot_format: str) -> None:
+def write_report(
+    runs: list[Run],
+    uncounted: list[Uncounted],
+    out: Path,
+    plot_format: str,
+    choices: Choices | None = None,
+) -> None:
     """`plot_format` is png, pdf or none."""
+    choices = choices or Choices()
     studies = compare(runs)
+    choices.check(studies)
+    choices.rename(studies)
     uncounted = uncounted + _superseded(runs, studies)
-    tables_by_study = [text_tables(study) for study in studies]
-    all_tables = [table for tables in tables_by_study for table in tables]
-    _print(all_tables, uncounted)
+    sections = [
+        Section(study, findings(study, choices.scores), text_tables(study, choices), plots=[])
+        for study in studies
+    ]
+    opening = {section.study.title: section.findings for section in sections}
+    all_tables = [table for section in sections for table in section.tables]
+    _print(opening, all_tables, uncounted)
 
     write_csv(out / "report.csv", csv_lines(studies))
-    write_text(out / "report.md", markup.markdown(all_tables, uncounted))
+    write_text(out / "report.md", markup.markdown(opening, all_tables, uncounted))
     write_text(out / "report.tex", markup.latex(all_tables))
-    sections = []
-    for number, (study, tables) in enumerate(zip(studies, tables_by_study), start=1):
-        plots = _draw(study, out / "figures" / str(number), plot_format)
-        sections.append(Section(study, tables, plots))
+    for number, section in enumerate(sections, start=1):
+        section.plots.extend(_draw(section.study, out / "figures" / str(number), plot_format))
     source = (files("uqrun.report") / "page.html").read_text(encoding="utf-8")
     template = jinja2.Template(source, autoescape=True)
     page = template.render(sections=sections, uncounted=uncounted, legend=LEGEND)
@@ -63,10 +78,14 @@ def _superseded(runs: list[Run], studies: list[Study]) -> list[Uncounted]:
     return [Uncounted(run.folder, reason) for run in runs if run not in counted]
 
 
-def _print(tables: list[TextTable], uncounted: list[Uncounted]) -> None:
+def _print(
+    opening: dict[str, list[str]], tables: list[TextTable], uncounted: list[Uncounted]
+) -> None:
     for table in tables:
         print_table(table.title, table.header, table.lines, text_columns=table.text_columns)
     print(f"\n{LEGEND}")
+    for title, sentences in opening.items():  # on a terminal, the end is what is seen first
+        print(listed(f"\n{title}", sentences))
     for run in uncounted:
         print(f"Not counted: {run}")
 

@@ -75,9 +75,10 @@ def _from_schema_1(metrics: Metrics) -> None:
         dataset |= {"images": None, "masks": None, "ids": None}
     for section in ("results", "uncalibrated"):
         for result in metrics.get(section, {}).values():
-            result |= {"groups": 0, "notes": []}
+            result |= {"groups": 0, "notes": [], "never_predicted": []}
 
     _add_settings_for_fine_tuning(config)
+    config["conformal"]["per_class"] = False
     config |= {"scores": None, "feature_layer": None, "risk": None, "false_alarms": 0.05}
     if dataset["_target_"] in ("uqrun/camvid", "uqrun/muad", "uqrun/stanford", "uqrun/toy_roads"):
         dataset["ood_classes"] = []

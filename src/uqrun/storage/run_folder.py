@@ -26,6 +26,7 @@ CURVES = "curves.json"
 EXAMPLES = "examples.npz"
 SHOWN_SCORE = "score."  # how the name begins, in that file, of a score that pictures show
 FIGURES = "figures"
+IMAGES = "images"
 PREDICTIONS = "predictions"
 TENSORBOARD = "tensorboard"
 SPLITS = "splits.npz"
@@ -44,6 +45,7 @@ RESULTS = (
     CURVES,
     EXAMPLES,
     FIGURES,
+    IMAGES,
     PREDICTIONS,
     TENSORBOARD,
 )
