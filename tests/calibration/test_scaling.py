@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from commands import ROADS, run, saved
 from generated import calibrated_case
-from probmetrics.calibrators import SMSCalibrator
+from probmetrics.calibrators import SMSCalibrator, factory
 from scipy.optimize import minimize_scalar
 
 from uqrun.calibration.scaling import Structured, Temperature, Vector
@@ -65,7 +65,10 @@ def test_a_fit_that_does_not_help_on_all_of_val_is_undone(store, monkeypatch):
     assert run("run", store, *ROADS, "calibration=temperature")["calibration"] == {"temperature": 1}
 
 
-def test_structured_scaling_agrees_with_probmetrics():
+def test_structured_scaling_agrees_with_probmetrics(monkeypatch):
+    # After its temperature, it also mixes in a little of the uniform distribution.
+    plain = factory.get_calibrator("temp-scaling")
+    monkeypatch.setattr(factory, "get_calibrator", lambda _: plain)
     log_probs, labels = calibrated_case((1500,))
     skewed = (1.7 * log_probs + 0.3 * log_probs.roll(1, dims=1) + torch.arange(5) / 3).log_softmax(
         1

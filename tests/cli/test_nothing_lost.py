@@ -37,7 +37,7 @@ def predict(*arguments):
 def test_predicting_keeps_the_users_files_and_earlier_results(segmenter):
     Path("out").mkdir()
     Path("out/a_label.png").write_bytes(b"drawn by hand")
-    predict("--risk", "0.9")
+    predict("--risk", "1")
     earlier = set(contents("out").values())
     save(Path("new/a.png"), scene(1)[0])
     predict()

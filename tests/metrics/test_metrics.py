@@ -96,7 +96,7 @@ def test_void_pixels_change_nothing():
         torch.cat([labels, torch.full_like(labels, IGNORE)], 2),
     )
     assert measure(*padded, entropy_threshold=0.7) == pytest.approx(
-        measure(log_probs, labels, entropy_threshold=0.7)
+        measure(log_probs, labels, entropy_threshold=0.7), nan_ok=True
     )
 
 
@@ -180,7 +180,8 @@ def test_a_run_reports_what_its_saved_predictions_give(overrides):
         expected = reference.detection(
             knowns[score][knowns["labels"] >= 0], ood[score][ood["labels"] == OOD]
         )
-        reference.assert_close(found, expected)
+        # Among a hundred images, one tie in a bin moves these by more than among pixels.
+        assert {name: found[name] for name in expected} == pytest.approx(expected, abs=2e-3)
     for name, result in metrics["results"].items():
         assert all(
             f"{name}.{key}" in metrics["undefined"]

@@ -60,7 +60,7 @@ def test_borrowed_negatives_are_named_in_the_table(store):
     write_anomalies()
     run("run", store, *ROADS, ANOMALY[0], "+tests.anomaly.ids={0:ignore,2:unknown}")
     call("uqrun-report", "run", "--out", "report", "--figures", "none")
-    assert "anomaly, with its own 5 images; it has only unknown labels" in Path(
+    assert "anomaly, finding unknowns, 5 images; it has only unknown labels" in Path(
         "report/report.md"
     ).read_text("utf-8")
 

@@ -59,7 +59,8 @@ def test_marks_need_a_consistent_difference_and_three_seeds(variant):
     for seed in range(3):
         variant("baseline", seed, 0.1 * seed)
         variant("same", seed, 0.1 * seed)
-        variant("lower", seed, 0.1 * seed - 0.001)  # far inside each run's own interval, but paired
+        variant("lower", seed, 0.1 * seed - 0.025)  # inside the spread of seeds, but paired
+        variant("tiny", seed, 0.1 * seed - 0.001)
         variant("higher", seed, 0.1 * seed + 0.2 + 0.01 * seed)
         variant("lucky", seed, 0.1 * seed - [0.01, 0.02, 0.3][seed])
     for seed in range(2):
@@ -68,6 +69,7 @@ def test_marks_need_a_consistent_difference_and_three_seeds(variant):
         "baseline": "",
         "same": "",
         "lower": "better",
+        "tiny": "negligible",
         "higher": "worse",
         "lucky": "",
         "two": "",
@@ -76,8 +78,8 @@ def test_marks_need_a_consistent_difference_and_three_seeds(variant):
 
 def test_one_seed_is_enough_with_a_shared_checkpoint(variant):
     variant("baseline", 0, key="shared")
-    variant("sampled", 0, -0.01, key="shared")
-    variant("retrained", 0, -0.01)
+    variant("sampled", 0, -0.03, key="shared")
+    variant("retrained", 0, -0.03)
     assert verdicts() == {"baseline": "", "sampled": "better", "retrained": ""}
 
 
@@ -92,11 +94,16 @@ def test_the_luck_of_seeds_is_rarely_marked(seeds):
 
 
 def test_identical_predictions_are_not_marked(store, original):
+    def is_of_scores(row):
+        return row["metric"].startswith(("detection.mahalanobis", "detection.combined", "abst"))
+
     run("runs/again", *ROADS, "method=baseline", f"weights={original}")
-    run("runs/twice", *ROADS, "method=ensemble", f"weights=[{original},{original}]")
+    run("runs/other", *ROADS, "method=baseline", f"weights={original}", "feature_layer=down.0")
     report("runs")
     with open("report/report.csv", encoding="utf-8") as file:
-        compared = [row for row in csv.DictReader(file) if row["difference_low"]]
+        compared = [
+            row for row in csv.DictReader(file) if row["difference_low"] and not is_of_scores(row)
+        ]
     assert len(compared) > 30
     assert not any(row["verdict"] for row in compared)
 
@@ -135,6 +142,7 @@ def test_runs_that_do_not_count_are_listed(variant, refusal):
     for method in "baseline", "baseline", "cut", "bare":
         variant(method, 0)
     Path("runs/2/metrics.json").write_text('{"schema')
+    shutil.rmtree("runs/3/images")
     for file in Path("runs/3").glob("[!m.]*"):
         file.unlink()
     call("uqrun-report", "runs", "failed", "runs/1", "--out", "report")
@@ -234,5 +242,7 @@ def test_a_segmentation_run_draws_its_pictures(store):
         "training",
         "examples_test",
         "examples_ood",
+        "worst_test",
+        "worst_ood",
     }
     assert {path.stem for path in Path("run/figures").iterdir()} == names

@@ -89,8 +89,11 @@ def test_its_weights_give_its_results(folder):
     if stored["choices"]["method"] == "ensemble":  # the weights are those of its first member
         overrides.append("method=baseline")
         tolerance = 0.4
-    found = run("run", *overrides, f"weights='{folder}'")["results"]["test"]
-    assert found["nll"] == pytest.approx(stored["results"]["test"]["nll"], abs=tolerance)
+    section = "results"
+    if stored["choices"]["calibration"] == "vector":  # which release 0.1 fitted with no penalty
+        section = "uncalibrated"
+    found = run("run", *overrides, f"weights='{folder}'")[section]["test"]
+    assert found["nll"] == pytest.approx(stored[section]["test"]["nll"], abs=tolerance)
     assert found["fingerprint"] == stored["results"]["test"]["fingerprint"]
 
 

@@ -108,6 +108,8 @@ class Abstention:
 
 def fewest_units(risk: float, *, clustered: bool) -> int:
     """With fewer, the risk cannot be promised even if no prediction is wrong."""
+    if risk == 1:
+        return 0
     if clustered:
         return FEWEST_CLUSTERS
-    return math.ceil(math.log(1 - CONFIDENCE) / math.log(1 - risk)) if risk < 1 else 0
+    return math.ceil(math.log(1 - CONFIDENCE) / math.log(1 - risk))

@@ -88,7 +88,7 @@ class GivenWeights:
         return input_settings_in(weight_files.notes_in(file))
 
     def fitted_state(self) -> State:
-        return weight_files.read(str(self._verified(run_folder.FITTED))).parts[""]
+        return weight_files.read_state(self._verified(run_folder.FITTED))
 
     def check_settings(self, ours: Node, task: Task) -> None:
         """Refuse those under which a run's weights would load, and give wrong results."""

@@ -1,8 +1,8 @@
 """Histograms in place of sorting, so that ranking a larger set takes no more memory."""
 
-import math
 from dataclasses import dataclass
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -15,8 +15,8 @@ FINE_BINS = 2**20  # behind the reported values
 COARSE_BINS = 2**12  # kept for each block, behind the intervals
 # Bins are even in asinh(value) within ± this, so values up to 4 million keep their order.
 ASINH_RANGE = 16.0
-SMALLEST_SCORE = 1e-9
-LARGEST_SCORE = 1e12
+SMALLEST_SCORE = 1e-12
+LARGEST_SCORE = 1e9
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,16 @@ def to_bins(values: Tensor) -> Bins:
 
 
 def bins_of(score: Score, prediction: Prediction) -> Bins:
-    """A score with no bound may have any scale, so its bins are a fixed share of its value wide."""
+    """A score with no bound may have any scale, so its bins narrow with its value."""
     keys = score.sort_key(prediction)
     if score.upper_bound(prediction.log_probs.shape[1]) is not None:
         return to_bins(keys)
-    return _even_bins((keys / SMALLEST_SCORE).asinh_(), math.asinh(LARGEST_SCORE / SMALLEST_SCORE))
+    return _even_bins(_at_any_scale(keys), float(_at_any_scale(torch.tensor(LARGEST_SCORE))))
+
+
+def _at_any_scale(values: Tensor) -> Tensor:
+    """The second term goes on rising among values far below 1, and takes a few of the bins."""
+    return values.asinh() + (values / SMALLEST_SCORE).asinh_() / 8
 
 
 def _even_bins(values: Tensor, largest: float) -> Bins:

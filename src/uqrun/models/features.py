@@ -112,10 +112,9 @@ def _as_vector(values: Tensor) -> Tensor:
 def _as_map(tensors: list[Tensor], size: tuple[int, int]) -> Tensor:
     """The last that is a map of the image, with its channels first or last, or else as tokens."""
     for values in reversed(tensors):
-        if values.ndim == 4 and _covers(values.shape[2:], size):
-            return values
-        if values.ndim == 4 and _covers(values.shape[1:3], size):
-            return values.movedim(3, 1)
+        layouts = [values, values.movedim(3, 1)] if values.ndim == 4 else []
+        if fitting := [one for one in layouts if _covers(one.shape[2:], size)]:
+            return min(fitting, key=lambda one: _misfit(one.shape[2:], size))
     tokens = next(values for values in reversed(tensors) if values.ndim == 3)
     rows, columns = _grid_of(tokens.shape[1], size) or (0, 0)
     return tokens[:, -rows * columns :].mT.unflatten(2, (rows, columns))
@@ -127,6 +126,11 @@ def _covers(cells: tuple[int, ...], size: tuple[int, int]) -> bool:
     return abs(columns - rows * size[1] / size[0]) <= 1 + size[1] / size[0] + 0.1 * columns
 
 
+def _misfit(cells: tuple[int, ...], size: tuple[int, int]) -> float:
+    rows, columns = cells
+    return abs(columns / rows - size[1] / size[0])
+
+
 def _grid_of(tokens: int, size: tuple[int, int]) -> tuple[int, int] | None:
     grids = [
         (rows, count // rows)
@@ -134,7 +138,7 @@ def _grid_of(tokens: int, size: tuple[int, int]) -> tuple[int, int] | None:
         for rows in range(1, count + 1)
         if count % rows == 0 and _covers((rows, count // rows), size)
     ]
-    return min(grids, key=lambda grid: abs(grid[1] / grid[0] - size[1] / size[0]), default=None)
+    return min(grids, key=lambda grid: _misfit(grid, size), default=None)
 
 
 def _named(calls: list[Call], task: Task, name: str) -> FeatureLayer:

@@ -38,7 +38,8 @@ def timm_classifier(
     if normalise:
         renormalise_input(network, task, normalisation_of(network))
     wanted = input_size(task.size, min_size=min_size)
-    resize_input(network, size_for(network, wanted, native_size=native_size))
+    size = size_for(network, wanted, native_size=native_size)
+    resize_input(network, size, as_other_tools=native_size)
     return network
 
 

@@ -56,7 +56,7 @@ def torchvision_model(
             expected = Normalisation(mean=(0.5,) * 3, std=(0.5,) * 3)
         renormalise_input(network, task, expected)
     if not task.segmentation:
-        resize_input(network, size)
+        resize_input(network, size, as_other_tools=native_size)
     for layer in output_layers(network.eval(), task):
         add_before(layer, dropout)
     return network

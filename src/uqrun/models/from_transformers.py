@@ -49,7 +49,7 @@ def transformers_model(
         size = input_size(task.size, min_size=min_size, multiple=patch)
         if native_size and patch > 1:
             size = (network.config.image_size, network.config.image_size)
-        resize_input(network, size)
+        resize_input(network, size, as_other_tools=native_size)
     if "interpolate_pos_encoding" in inspect.signature(network.forward).parameters:
         network.register_forward_pre_hook(_at_any_size, with_kwargs=True)
     for layer in output_layers(network.eval(), task):

@@ -38,8 +38,10 @@ def input_size(size: Size, *, min_size: int = 0, multiple: int = 1) -> Size:
     return height, width
 
 
-def resize_input(network: nn.Module, size: Size) -> None:
-    network.register_forward_pre_hook(partial(_resize, size))
+def resize_input(network: nn.Module, size: Size, *, as_other_tools: bool = False) -> None:
+    """Bicubic, which gives far better features of a thumbnail than the usual bilinear does."""
+    mode = "bilinear" if as_other_tools else "bicubic"
+    network.register_forward_pre_hook(partial(_resize, size, mode))
 
 
 def renormalise_input(network: nn.Module, task: Task, expected: Normalisation) -> None:
@@ -75,8 +77,8 @@ def take_channels(network: nn.Module, channels: int) -> None:
     first.in_channels = channels
 
 
-def _resize(size: Size, _module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-    return resized(inputs[0], size)
+def _resize(size: Size, mode: str, _module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return resized(inputs[0], size, mode)
 
 
 def _normalise(
@@ -86,10 +88,10 @@ def _normalise(
 
 
 @torch.fx.wrap
-def resized(x: Tensor, size: Size) -> Tensor:
+def resized(x: Tensor, size: Size, mode: str) -> Tensor:
     if x.shape[-2:] == size:
         return x
-    return F.interpolate(x, size, mode="bilinear", antialias=True)
+    return F.interpolate(x, size, mode=mode, antialias=True)
 
 
 @torch.fx.wrap

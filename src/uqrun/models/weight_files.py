@@ -54,6 +54,14 @@ def read(source: str, setting: str = "weights") -> WeightFile:
     return WeightFile(f"{setting}: {source}", parts, keeps_order=not is_safetensors)
 
 
+def read_state(path: Path) -> State:
+    """Of a safetensors file that uqrun wrote, which may be empty."""
+    try:
+        return safetensors.torch.load_file(path)
+    except SafetensorError as error:
+        raise Refusal(f"{path} is damaged: {error}") from error
+
+
 def notes_in(path: Path) -> dict[str, Any]:
     """What `serialise` noted in the file. If it cannot be read, `read` says so."""
     with suppress(OSError, SafetensorError), safetensors.safe_open(path, "pt") as file:

@@ -36,7 +36,7 @@ class Score:
         """
 
     def __call__(self, prediction: Prediction) -> Tensor:
-        """[B, *S]. Without an upper bound, values within 0.01% of each other are ranked as ties."""
+        """[B, *S]. Without an upper bound, values within 0.04% of each other may rank as ties."""
         raise NotImplementedError
 
     def upper_bound(self, classes: int) -> float | None:

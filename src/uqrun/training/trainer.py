@@ -153,7 +153,7 @@ class Trainer:
             task = self.data.task
             key = digest(
                 serialise(backbone.state_dict()),
-                backbone.description,
+                [TRAINING_VERSION, backbone.description],
                 [split.fingerprint for split in splits],
                 [task.size, task.mean, task.std, self.runtime.device.type, self.runtime.precision],
             )
