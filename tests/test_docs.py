@@ -13,6 +13,8 @@ PAGES = [
     "datasets",
     "methods",
     "metrics",
+    "unknowns",
+    "decisions",
     "own-data",
     "own-model",
     "new-method",
@@ -44,6 +46,7 @@ def test_the_examples_run(page, monkeypatch, capsys):
             if command == "uqrun" and "--cfg" not in words:
                 words += ["trainer.epochs=1", "figures=false"]
                 words += ["model.pretrained=false"] * bool(FROM_LIBRARIES & set(words))
+                words += ["model.name=test_vit"] * ("model=probe" in words)
             call(command, *words)
             assert re.search("Results: |Report: |Predicted |seed: ", capsys.readouterr().out)
 

@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from uqrun import scores
 from uqrun.config.parts import PredictionParts
-from uqrun.config.scores import DEFAULT
 from uqrun.core.prediction import Draws, Pass
 from uqrun.core.task import Task
 from uqrun.data.dataset import Data
@@ -39,11 +38,9 @@ class Scorer:
         return "combined" if any(score.name == "combined" for score in self.all) else "entropy"
 
     def shown(self, *, on_unknowns: bool) -> list[str]:
-        """Those that pictures show: all where there are unknowns, and else any but the default."""
-        names = [score.name for score in self.chosen]
-        if on_unknowns:
-            return list(dict.fromkeys([self.unknown_score, *names]))
-        return [name for name in names if name not in DEFAULT]
+        """Those that pictures show: any that was asked for and, on unknowns, the one that flags."""
+        asked_for = [] if self._parts.scores_are_default else [one.name for one in self.chosen]
+        return list(dict.fromkeys([self.unknown_score, *asked_for] if on_unknowns else asked_for))
 
     def keep_those_that_fit(self, data: Data) -> None:
         """A score that was asked for says which split it lacks. A default one is left out."""
