@@ -2,10 +2,13 @@
 
 import inspect
 import os
+import platform
 
 # Before torch is imported. With one thread the sums, and so the results, do not depend on the
 # number of cores, and the tests can run side by side.
 os.environ["OMP_NUM_THREADS"] = "1"
+if platform.machine() == "x86_64":  # nor on whether the CPU has bf16, which `auto` would take
+    os.environ["ATEN_CPU_CAPABILITY"] = "avx2"
 
 import on_gpu
 import pytest

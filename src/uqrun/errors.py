@@ -54,3 +54,7 @@ def first_line(error: BaseException) -> str:
 def first_sentence(error: BaseException) -> str:
     sentence, _, _ = first_line(error).partition(". ")
     return sentence
+
+
+def with_its_type(error: BaseException) -> str:
+    return f"{type(error).__name__}: {first_line(error)}"

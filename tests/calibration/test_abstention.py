@@ -49,6 +49,32 @@ def test_the_risk_is_passed_at_most_one_time_in_ten(units, size, least_accepted)
     assert np.mean(accepted) >= least_accepted
 
 
+@pytest.mark.parametrize(("units", "size"), [(96, 1), (360, 1), (25, 200)])
+def test_a_default_risk_accepts_something_and_keeps_its_promise(units, size):
+    generator = torch.Generator().manual_seed(0)
+    everything = draw(600_000 // size, size, generator)
+    passed = []
+    for _ in range(300):
+        val, calib = (draw(units, size, generator) for _ in range(2))
+        risk, threshold = Abstention(val, calib, math.inf).default_promise()
+        errors = everything.wrong[everything.error_log_odds <= threshold]
+        assert len(errors) > 0.05 * len(everything.wrong)
+        passed.append(errors.float().mean() > risk)
+    assert np.mean(passed) <= 0.12
+
+
+def test_thresholds_that_are_restored_for_other_data_say_whose_they_are(store):
+    write_image_folder(Path("data"))
+    write_image_folder(Path("other"), counts=[("train", 30), ("test", 15)])
+    run("run", store, "dataset=image_folder", "dataset.root=data", "model=lenet", *DIGITS[1:])
+    same, other = (
+        " ".join(run(f"on_{root}", "weights=run", f"dataset.root={root}")["decisions"]["notes"])
+        for root in ("data", "other")
+    )
+    assert "the given run's own calib" in other
+    assert "the given run's own calib" not in same
+
+
 def test_the_threshold_is_the_last_that_scipys_binomial_test_passes():
     generator = torch.Generator().manual_seed(1)
     calib = draw(800, 1, generator)
@@ -98,7 +124,7 @@ def test_without_a_typed_risk_it_says_which_it_can_promise(store, capsys):
         "promised"
     ]
     assert promised > 0.1
-    assert f"{promised:.0%} is the lowest risk that can be promised" in capsys.readouterr().out
+    assert f"so the promise is for {promised:.0%}" in capsys.readouterr().out
     assert run("run", store, *ROADS)["results"]["test"]["abstention"]["promised"] is None
     assert "only an estimate" in capsys.readouterr().out
 

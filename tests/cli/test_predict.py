@@ -84,6 +84,19 @@ def test_masks_come_back_at_each_images_own_size(store):
     assert np.ptp(Image.open("out/a_picture.png"))
 
 
+def test_masks_are_decided_at_the_size_at_which_the_run_scored_them(store):
+    write_mask_folder(Path("data"))
+    sets = ["calibration=temperature", "conformal=aps", "conformal.alpha=0.4"]
+    found = run("run", store, *MASKS, *sets, "dataset.size=[5,7]", "trainer.epochs=20")
+    call("uqrun-predict", "run", "data/test/images", "--out", "out")
+    written = [np.load(path) for path in sorted(Path("out").glob("*.npz"))]
+    scored = saved("run")
+    np.testing.assert_array_equal([one["label"] for one in written], scored["probs"].argmax(1))
+    np.testing.assert_array_equal([one["set"] for one in written], scored["sets"])
+    accepted = np.array([one["accept"] for one in written])[scored["labels"] >= 0]
+    assert accepted.mean() == pytest.approx(found["results"]["test"]["abstention"]["coverage"])
+
+
 def test_names_stay_text(store):
     write_image_folder(Path("data"), ("=cat", '+dog, "é"', "@owl"))
     run("run", store, *IMAGES, "method=baseline", "trainer.epochs=1")

@@ -1,5 +1,7 @@
 """Shifts and augmentation."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -63,9 +65,8 @@ def test_rotation_moves_the_masks_too():
 def test_crops_flips_and_shifts_copy_pixels_with_their_labels():
     images, labels = batch(size=(21, 30))
     images, labels = images[:1].expand(64, -1, -1, -1), labels[:1].expand(64, -1, -1)
-    moved, masks = Augmentation(
-        crop=(10, 15), flip=True, shift=2, rotate=0, zoom=0, zoom_probability=1
-    )(images, labels)
+    augment = replace(Augmentation.none(), crop=(10, 15), flip=True, shift=2)
+    moved, masks = augment(images, labels)
     torch.testing.assert_close(moved[:, 0], masks.clamp(min=0).float(), atol=0.01, rtol=0)
     assert len(masks.unique(dim=0)) > 50
 

@@ -58,7 +58,7 @@ def test_every_method_scores_and_predicts(store, method, task):
     assert metrics["environment"]["device"] == torch.cuda.get_device_name()
     assert metrics["environment"]["precision"] != "fp32"
     assert list(metrics["results"]) == ["test", "rotate_2", "noise_2"]
-    assert metrics["results"]["test"]["nll"] < 2 * math.log(3)
+    assert metrics["uncalibrated"]["test"]["nll"] < 2 * math.log(3)
     found = list(load("run").predict("data/test/images" if task == "segmentation" else "data/test"))
     np.testing.assert_allclose([one.probs for one in found], saved("run")["probs"], atol=1e-5)
     np.testing.assert_array_equal([one.set for one in found], saved("run")["sets"])
@@ -254,7 +254,8 @@ def test_fp32_takes_neither_tf32_nor_kernels_that_do_not_repeat(precision):
         ("trainer=cpu", "cuda", torch.float32),
         ("trainer.precision=fp16", "cuda", torch.float16),
         ("trainer.precision=fp16", "cpu", torch.float32),
-        ("trainer=cpu trainer.precision=bf16", "cpu", torch.bfloat16),
+        ("trainer=cpu trainer.precision=bf16", "cuda", torch.bfloat16),
+        ("trainer=cpu trainer.precision=bf16", "cpu", torch.float32),  # which lacks bf16 here
     ],
 )
 def test_prediction_keeps_the_runs_precision(scored_with, device, dtype):
@@ -297,6 +298,7 @@ def test_the_headline_command():
     with counting_replays() as replay:
         metrics = run("run", "method=mc_dropout", "dataset=muad", *reduced)
     assert replay.call_count == 37
+    assert "goes on without" not in log_of("run")
     first_line = log_of("run").splitlines()[0]
     for words in (torch.cuda.get_device_name(), metrics["environment"]["precision"], "16x32"):
         assert words in first_line

@@ -48,6 +48,42 @@ def test_it_says_so_when_nothing_separates_them(runs):
     assert not {"▲", "▼"} & set("".join(line for line in text.splitlines() if "|" in line))
 
 
+def edited_copy(source, target, edit):
+    shutil.copytree(source, target)
+    metrics = json.loads(Path(target, "metrics.json").read_text())
+    edit(metrics)
+    Path(target, "metrics.json").write_text(json.dumps(metrics))
+
+
+def of_another_network(metrics):
+    metrics["checkpoints"][0] |= {"key": "other", "weights": "other"}
+
+
+def test_a_leader_that_may_be_lucky_does_not_hide_a_marked_difference(runs):
+    def lucky(metrics):
+        of_another_network(metrics)
+        metrics["choices"]["method"] = "lucky"
+        metrics["results"]["test"]["ece"] = 0
+
+    edited_copy(runs / "baseline", "lucky", lucky)
+    calibration = sentence(report(runs, "lucky"), "Calibration")
+    assert "tta is worse than baseline" in calibration
+    assert "lucky leads, but it takes three seeds" in calibration
+
+
+def test_a_row_shows_the_promise_that_holds_for_all_its_seeds(runs):
+    def laxer(metrics):
+        of_another_network(metrics)
+        metrics["config"]["seed"] = 1
+        metrics["results"]["test"]["abstention"]["promised"] = 0.77
+        metrics["decisions"]["notes"].append("a note of its own")
+
+    edited_copy(runs / "baseline", "laxer", laxer)
+    text = report(runs, "laxer")
+    assert "| baseline | 2 | 77.00 |" in text
+    assert "in a run of baseline, a note of its own" in text
+
+
 @pytest.mark.parametrize(
     ("metric", "difference", "other", "negligible"),
     [
@@ -94,6 +130,7 @@ def test_users_choose_metrics_scores_and_names(runs):
     ("arguments", "message"),
     [
         (["--metrics", "acuracy"], "Did you mean accuracy?"),
+        (["--metrics", "miou"], "these runs have no miou"),
         (["--scores", "knn"], "these runs have no knn"),
         (["--name", "tt", "x"], "Did you mean tta?"),
         (["--name", "tta", "baseline"], "the same name"),

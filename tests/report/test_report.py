@@ -200,13 +200,16 @@ def test_names_stay_text(nasty):
     reason="needs pdflatex and pdftotext",
 )
 def test_the_latex_table_compiles_and_pdf_figures_keep_their_text(nasty):
-    shutil.copy(nasty / "report/report.tex", "table.tex")
+    call("uqrun-report", nasty, "--out", "own", "--figures", "none", "--name", "baseline", "é猫")
+    shutil.copy("own/report.tex", "table.tex")
     preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}"
     Path("paper.tex").write_text(preamble + r"\begin{document}\input{table}\end{document}")
     subprocess.run(
         ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"], check=True
     )
-    assert "=<b>&" in subprocess.check_output(["pdftotext", "paper.pdf", "-"], text=True)
+    text = subprocess.check_output(["pdftotext", "paper.pdf", "-"], text=True)
+    assert "=<b>&" in text
+    assert "U+732B" in text
     assert NASTY in subprocess.check_output(
         ["pdftotext", nasty / "report/figures/1/per_class.pdf", "-"], text=True
     )

@@ -12,7 +12,8 @@ from safetensors.torch import load_file
 from uqrun.models.batch_size import evaluation_batch_size
 from uqrun.models.from_timm import timm_classifier
 from uqrun.runtime import cuda
-from uqrun.runtime.device import Runtime
+from uqrun.runtime.device import Runtime, start
+from uqrun.runtime.ranks import Place
 from uqrun.training.acceleration import SpeedUps, choose
 
 UNTRAINED = [*DIGITS, "trainer.epochs=0", "method=baseline"]
@@ -132,9 +133,21 @@ def test_evaluation_batches_suit_a_network_that_enlarges_its_input():
         batch_size(UNet(3, 3, width=64), make_task(segmentation=True, classes=3, size=(32, 64)))
         == 1024
     )
-    vit = timm_classifier(3, 3, "vit_small_patch16_224", pretrained=False, dropout=0.1)
+    thumbnails = make_task(classes=3, size=(32, 32))
+    settings = {"pretrained": False, "dropout": 0.1, "normalise": False, "min_size": 0}
+    vit = timm_classifier(thumbnails, "vit_small_patch16_224", native_size=True, **settings)
     widest_layer = 197 * 1536  # tokens, and the units of its MLP
-    assert batch_size(vit, make_task(classes=3, size=(32, 32))) == 2**27 // widest_layer
+    assert batch_size(vit, thumbnails) == 2**27 // widest_layer
+
+
+@pytest.mark.parametrize(
+    ("has_bf16", "scored_in", "expected"),
+    [(True, None, "bf16"), (False, None, "fp32"), (True, "fp32", "fp32"), (False, "bf16", "fp32")],
+)
+def test_auto_takes_bf16_on_a_cpu_that_has_it(monkeypatch, has_bf16, scored_in, expected):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bf16})
+    assert start("cpu", "auto", Place(), scored_in).precision == expected
 
 
 def test_auto_compiles_only_large_jobs_of_built_in_networks_on_one_gpu():

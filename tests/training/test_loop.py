@@ -7,8 +7,9 @@ import pytest
 import torch
 from commands import DIGITS, ROADS, read, run
 from omegaconf import OmegaConf
-from parts import constructor
 from torch.optim import lr_scheduler
+
+from uqrun.training.optimizers import Adam
 
 
 def test_a_batch_too_small_for_batch_norm_names_the_remedy(refusal):
@@ -75,9 +76,7 @@ def test_the_best_epoch_is_kept():
 )
 def test_schedules_match_torchs(schedule, make_scheduler):
     """Ten epochs of a hundred steps. torch's one cycle turns a step sooner."""
-    ours = constructor("optimizer", "sgd")(
-        lr=0.1, schedule=schedule, step_epochs=3, step_factor=0.5
-    )
+    ours = Adam(lr=0.1, weight_decay=0, schedule=schedule, step_epochs=3, step_factor=0.5)
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.1, momentum=0.9)
     scheduler = make_scheduler(optimizer)
     tolerance = 6e-4 if schedule == "one_cycle" else 1e-9

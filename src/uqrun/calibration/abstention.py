@@ -81,10 +81,27 @@ class Abstention:
 
     def promised_threshold(self, risk: float) -> float:
         """The largest log-odds of error that is accepted. If none passes, it is minus infinity."""
-        start = int(self.on_val.upper_bounds().argmin())
+        start = self._start(risk)
         passes = self.on_calib.upper_bounds()[start:] <= risk
         passed = int(np.logical_and.accumulate(passes).sum())
         return float(self.thresholds[start + passed - 1]) if passed else -math.inf
+
+    def default_promise(self) -> tuple[float, float] | None:
+        """A risk and its threshold, if any of the usual risks can be promised.
+
+        `val` suggests the risk. If the first threshold then fails on `calib`, it is kept, with the
+        risk that its own bound gives. That is one test still, so the promise holds as often.
+        """
+        likely = MARGIN * self.on_val.upper_bounds().min()
+        risk = self._lowest_usual_risk(at_least=likely)
+        if risk is None:
+            return None
+        start = self._start(risk)
+        bound = self.on_calib.upper_bounds()[start]
+        if bound <= risk:
+            return risk, self.promised_threshold(risk)
+        higher = self._lowest_usual_risk(at_least=bound)
+        return None if higher is None else (higher, float(self.thresholds[start]))
 
     def estimated_threshold(self, risk: float) -> float:
         """Where nothing can be promised: the laxest that kept within the risk on both splits."""
@@ -96,14 +113,17 @@ class Abstention:
         within = self.thresholds[both.rates() <= risk]
         return float(within[-1]) if len(within) else -math.inf
 
-    def lowest_risk(self) -> float | None:
-        """The lowest of the usual ones that `val` suggests can pass. It never looks at `calib`."""
-        likely = MARGIN * self.on_val.upper_bounds().min()
-        carried = (risk for risk in USUAL_RISKS if self.units >= self.fewest_units(risk))
-        return next((risk for risk in carried if risk >= likely), None)
+    def _start(self, risk: float) -> int:
+        """The threshold that is likeliest to pass: on `val`, the most bounds' widths below it."""
+        rates = self.on_val.rates()
+        widths = (self.on_val.upper_bounds() - rates).clip(min=1e-12)
+        return int(((risk - rates) / widths).argmax())
 
-    def fewest_units(self, risk: float) -> int:
-        return fewest_units(risk, clustered=self.clustered)
+    def _lowest_usual_risk(self, at_least: float) -> float | None:
+        for risk in USUAL_RISKS:
+            if risk >= at_least and self.units >= fewest_units(risk, clustered=self.clustered):
+                return risk
+        return None
 
 
 def fewest_units(risk: float, *, clustered: bool) -> int:

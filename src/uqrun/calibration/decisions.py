@@ -80,18 +80,31 @@ class FromHeldOut(Decisions):
             needed = units_to_flag_anything(false_alarms)
             notes.append(f"{size}, and nothing is flagged as unknown with fewer than {needed:,}")
 
+        promised: float | None
         if risk is not None:
             require_enough(risk, abstention.units, self.calib.unit_name, abstention.clustered)
-        promised = abstention.lowest_risk() if risk is None else risk
-        if promised is None:
+            promised = risk
+            threshold = abstention.promised_threshold(risk)
+            if threshold == -math.inf:
+                notes.append(
+                    f"{size}, which do not bear out a risk of {risk:g} at the threshold that val "
+                    "chose, so nothing is accepted; that takes more images, a higher risk or a "
+                    "better model"
+                )
+        elif default := abstention.default_promise():
+            promised, threshold = default
+            if promised != DEFAULT_RISK:
+                notes.append(
+                    f"{size}; val and calib do not bear out a risk of {DEFAULT_RISK:.0%}, "
+                    f"so the promise is for {promised:.0%}"
+                )
+        else:
+            promised = None
             threshold = abstention.estimated_threshold(DEFAULT_RISK)
             notes.append(
                 f"{size}, on which no risk can be promised, "
                 f"so the threshold is only an estimate for {DEFAULT_RISK:.0%}"
             )
-        else:
-            threshold = abstention.promised_threshold(promised)
-            notes += _notes_on(promised, threshold, size, is_default=risk is None)
         if not self.is_representative:
             promised = None
             notes.append(
@@ -153,14 +166,3 @@ def require_enough(risk: float, units: int, unit_name: str, clustered: bool) -> 
             f"A risk of {risk:g} needs at least {needed:,} {unit_name} in calib, which has "
             f"{units:,}. {MORE_HELD_OUT}; or give no risk, for the lowest that can be promised."
         )
-
-
-def _notes_on(risk: float, threshold: float, size: str, *, is_default: bool) -> list[str]:
-    if threshold == -math.inf:
-        return [
-            f"{size}, on which no threshold keeps the risk within {risk:g}, "
-            "so nothing is accepted; that takes more images, a higher risk or a better model"
-        ]
-    if is_default and risk != DEFAULT_RISK:
-        return [f"{size}, on which {risk:.0%} is the lowest risk that can be promised"]
-    return []

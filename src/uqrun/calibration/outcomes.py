@@ -1,8 +1,7 @@
 """What a run keeps of `val` and `calib`, so that its decisions can be fitted again at any level."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 
@@ -15,11 +14,6 @@ class HeldOutSample:
     unknown_score: Tensor
     image: Tensor  # the position in the split
     unit: Tensor  # the number of the image's group, or of the image
-
-    @classmethod
-    def joined(cls, parts: "list[HeldOutSample]") -> "HeldOutSample":
-        names = [field.name for field in fields(cls)]
-        return cls(*(torch.cat([getattr(part, name) for part in parts]) for name in names))
 
     @property
     def units(self) -> int:

@@ -36,7 +36,8 @@ class Calibrator:
         self.parameters.zero_()
 
     def __call__(self, log_probs: Tensor) -> Tensor:
-        return self.logits(log_probs, self.parameters.to(log_probs)).log_softmax(dim=1)
+        self.parameters = self.parameters.to(log_probs.device)
+        return self.logits(log_probs, self.parameters.to(log_probs.dtype)).log_softmax(dim=1)
 
     def _minimise(
         self,

@@ -78,21 +78,22 @@ class PredictionWriter:
     def _line(self, predicted: Predicted) -> dict[str, object]:
         """For a mask, the label is the commonest one and the numbers are means over the pixels."""
         classes = self._task.classes
-        commonest = np.bincount(predicted.label.ravel()).argmax()
+        decided = predicted.as_scored
+        commonest = np.bincount(decided.label.ravel()).argmax()
         line: dict[str, object] = {"file": str(predicted.path), "label": classes[commonest]}
         for name, values in {"confidence": predicted.confidence, **predicted.scores}.items():
             line[name] = float(f"{values.mean(dtype=np.float64):.7g}")
         if self._task.segmentation:
-            line["accepted_share"] = round(float(predicted.accept.mean()), 6)
-            if predicted.unknown is not None:
-                line["unknown_share"] = round(float(predicted.unknown.mean()), 6)
+            line["accepted_share"] = round(float(decided.accept.mean()), 6)
+            if decided.unknown is not None:
+                line["unknown_share"] = round(float(decided.unknown.mean()), 6)
             line["output"] = self._stem_of(predicted)
             return line
-        if predicted.set is not None:
-            line["set"] = "|".join(classes[label] for label in np.flatnonzero(predicted.set))
-        if predicted.unknown is not None:
-            line["unknown"] = "true" if predicted.unknown else "false"
-        line["decision"] = "accept" if predicted.accept else "abstain"
+        if decided.set is not None:
+            line["set"] = "|".join(classes[label] for label in np.flatnonzero(decided.set))
+        if decided.unknown is not None:
+            line["unknown"] = "true" if decided.unknown else "false"
+        line["decision"] = "accept" if decided.accept else "abstain"
         return line
 
 
@@ -117,16 +118,8 @@ def _shortened(stem: str) -> str:
 
 
 def _write_maps(predicted: Predicted, path: Path) -> None:
-    maps = {
-        "label": predicted.label,
-        "confidence": predicted.confidence,
-        "accept": predicted.accept,
-        **predicted.scores,
-    }
-    if predicted.unknown is not None:
-        maps["unknown"] = predicted.unknown
-    if predicted.set is not None:
-        maps["set"] = predicted.set
+    decided = {name: one for name, one in predicted.as_scored._asdict().items() if one is not None}
+    maps = {**decided, "confidence": predicted.confidence, **predicted.scores}
     with staged(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, values in maps.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
@@ -146,7 +139,7 @@ def _write_enlarged(file: IO[bytes], values: np.ndarray, size: tuple[int, int]) 
 
 
 def _write_labels(predicted: Predicted, task: Task, path: Path) -> None:
-    labels = resized_map(predicted.label, predicted.size)
+    labels = resized_map(predicted.as_scored.label, predicted.size)
     if len(task.classes) <= PALETTE_SIZE:
         image = Image.fromarray(labels.astype(np.uint8))
         image.putpalette(class_colors(task).tobytes())
@@ -165,9 +158,9 @@ def _maps_to_show(predicted: Predicted, scores: list[str]) -> PredictionMaps:
     return PredictionMaps(
         size=predicted.size,
         image=displayable(predicted.image),
-        label=predicted.label,
+        label=predicted.as_scored.label,
         confidence=predicted.confidence,
-        accept=predicted.accept,
-        unknown=predicted.unknown,
+        accept=predicted.as_scored.accept,
+        unknown=predicted.as_scored.unknown,
         scores={name: predicted.scores[name] for name in scores},
     )

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, cast
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -36,6 +37,7 @@ def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra raises its errors, and they are worded here
     launch = resolvers.register()
     SweepWatcher.folder = None
+    SweepWatcher.swept = set()
 
     exit_code: str | int | None = 0
     errors = []
@@ -91,7 +93,7 @@ def one_job(config: DictConfig) -> float | None:
         settings = resolved(config)
         with importing_torch():
             from uqrun.cli.experiment import run_experiment
-        return run_experiment(settings, command, job)
+        return run_experiment(settings, command, job, SweepWatcher.swept)
 
     try:
         return job.supervise(work)
@@ -117,12 +119,17 @@ class SweepWatcher(Callback):
     """Tells `main` the sweep's folder. Hydra skips its own end hook if a job is lost."""
 
     folder: ClassVar[Path | None] = None
+    swept: ClassVar[set[str]] = set()  # the groups and settings that vary, if one process runs all
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         if ranks.place(distributed=False).rank:
             return
         SweepWatcher.folder = Path(config.hydra.sweep.dir)
-        if "basic_launcher" not in config.hydra.launcher._target_:
+        if "basic_launcher" in config.hydra.launcher._target_:
+            overrides = OverridesParser.create().parse_overrides(list(config.hydra.overrides.task))
+            keys = [one.key_or_group for one in overrides if one.is_sweep_override()]
+            SweepWatcher.swept = {key.partition(".")[0] for key in keys}
+        else:
             from uqrun.report.sweep import report_command
 
             command = report_command(SweepWatcher.folder)

@@ -69,6 +69,7 @@ class Plan:
     cache_dir: Path | None = None
     recipe: Callable[[], Node]  # it builds networks, so it is made only when it is needed
     scoring_code: str | None = None  # a digest of the user's modules that shape the predictions
+    config: Node | None = None  # all the settings, if a command made the plan
 
 
 def make_plan(config: Node, launch: str, inherited: Collection[str] = ()) -> Plan:
@@ -136,6 +137,7 @@ def make_plan(config: Node, launch: str, inherited: Collection[str] = ()) -> Pla
         cache_dir=directories.cache_dir,
         recipe=cache(partial(recipe_of, ingredients)),
         scoring_code=scoring_code_of(config),
+        config=config,
     )
 
 

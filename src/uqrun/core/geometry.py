@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -25,6 +26,12 @@ def scale_and_offset(
     means = torch.tensor(mean, device=device).view(-1, 1, 1)
     deviations = torch.tensor(std, device=device).view(-1, 1, 1)
     return 1 / (white * deviations), -means / deviations
+
+
+def uploaded(array: np.ndarray, device: torch.device) -> Tensor:
+    """On the device, without making the host wait for it."""
+    tensor = torch.from_numpy(array)
+    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
 
 
 def labels_for(maps: Tensor, labels: Tensor) -> Tensor:

@@ -43,7 +43,9 @@ class ImageNoise:
         pixels = self._images.reshape(len(self._images), -1)
         if pixels.is_floating_point():
             pixels = pixels.contiguous().view(torch.uint8)
-        weighted = pixels * _pixel_weights(pixels.shape[1], pixels.device)
+        # A CUDA graph would go on reading a tensor that the cache had let go of.
+        make_weights = _cached_pixel_weights if pixels.is_cpu else _pixel_weights
+        weighted = pixels * make_weights(pixels.shape[1], pixels.device)
         return _hash32(weighted.sum(dim=1))
 
 
@@ -89,10 +91,12 @@ def hashed_uniform(keys: Tensor, count: int) -> Tensor:
     return (top_23_bits + 0.5) / 2**23
 
 
-@lru_cache(maxsize=2)
 def _pixel_weights(count: int, device: torch.device) -> Tensor:
     """Odd, so that no change of one pixel is lost, and small enough that no sum overflows."""
     return (_hash32(torch.arange(1, count + 1, device=device)) >> 6) | 1
+
+
+_cached_pixel_weights = lru_cache(maxsize=2)(_pixel_weights)
 
 
 def _hash32(x: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from itertools import pairwise, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -103,20 +103,26 @@ class Canvas:
     """Maps of one image, filled in from its pieces. They may be `shown` at another size."""
 
     def __init__(self, size: Size, shown: Size | None = None) -> None:
-        self.maps: dict[str, np.ndarray] = {}
+        self.maps: dict[str, Any] = {}
         self._shown = shown or size
         self._rows, self._columns = map(nearest_centres, size, self._shown)
 
-    def add(self, piece: Piece, batches: dict[str, np.ndarray]) -> None:
+    def add(self, piece: Piece, batches: dict[str, Any]) -> None:
         """Each array is [windows, ..., height, width]."""
         for number, window in enumerate(piece.windows):
             rows, rows_in_window = _within(self._rows, window.rows)
             columns, columns_in_window = _within(self._columns, window.columns)
             for name, batch in batches.items():
                 if name not in self.maps:
-                    self.maps[name] = np.zeros((*batch.shape[1:-2], *self._shown), batch.dtype)
-                kept = batch[number].take(rows_in_window, axis=-2).take(columns_in_window, axis=-1)
+                    self.maps[name] = self._zeros((*batch.shape[1:-2], *self._shown), like=batch)
+                kept = self._take(batch[number], rows_in_window, columns_in_window)
                 self.maps[name][..., rows, columns] = kept
+
+    def _zeros(self, shape: tuple[int, ...], like: Any) -> Any:
+        return np.zeros(shape, like.dtype)
+
+    def _take(self, values: Any, rows: np.ndarray, columns: np.ndarray) -> Any:
+        return values.take(rows, axis=-2).take(columns, axis=-1)
 
 
 def _within(sources: np.ndarray, span: Span) -> tuple[slice, np.ndarray]:

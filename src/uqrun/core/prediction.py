@@ -1,9 +1,10 @@
 """The pooled prediction: all that metrics, calibrators and conformal sets ever see of a method."""
 
-from collections.abc import Iterable, Sequence
+import copy
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -146,10 +147,19 @@ def _vote(log_probs: Tensor) -> list[Tensor]:
     return [log_probs.max(dim=1).indices.short()] if log_probs.ndim > 2 else []
 
 
+def mapped(function: Callable[..., Tensor], *predictions: Any) -> Any:
+    """A new prediction, with `function` of each tensor of the given ones, cached ones included."""
+
+    def of_leaves(first: Any, *others: Any) -> Any:
+        if isinstance(first, Prediction | Draws):
+            return mapped(function, first, *others)
+        return function(first, *others) if isinstance(first, Tensor) else first
+
+    result = copy.copy(predictions[0])
+    vars(result).update(tree_map(of_leaves, *map(vars, predictions)))
+    return result
+
+
 def concatenate(predictions: Sequence[Prediction]) -> Prediction:
-    """Pooled predictions of some images, as one batch."""
-    names = ("inputs", "outputs", "mean_entropy", "known_scores", "votes", "passes")
-    parts = [{name: getattr(one.draws, name) for name in names} for one in predictions]
-    joined = tree_map(lambda *leaves: None if leaves[0] is None else torch.cat(leaves), *parts)
-    draws = Draws(decoder=predictions[0].draws.decoder, **joined)
-    return Prediction(torch.cat([prediction.log_probs for prediction in predictions]), draws)
+    """Those of some images, as one batch."""
+    return mapped(lambda *tensors: torch.cat(tensors), *predictions)

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from uqrun.core.geometry import BOUNDARY, near_boundaries
+from uqrun.core.geometry import BOUNDARY, near_boundaries, uploaded
 from uqrun.core.pieces import Piece, Size, Span, in_pieces, strips
 from uqrun.core.prediction import Prediction
 from uqrun.data.image_set import ImageSet
@@ -87,15 +87,11 @@ def at_labels_size(
     """Strip by strip, so that memory does not grow with the image times the classes."""
     for row, position in enumerate(range(batch.start, batch.start + len(batch.images))):
         size = images.label_sizes[position]
-        rows = VALUES_IN_A_STRIP // (len(images.task.classes) * size[1])
-        whole_patches = max(1, rows // PATCH) * PATCH
-        for piece in in_pieces(size, strips(size, whole_patches), at_once=1):
+        for piece, pixels, enlarged in in_strips(batch.images, prediction, row, size, enlarge):
             span = piece.windows[0].rows
-            resample = partial(_strip, row=row, size=size, span=span)
-            pixels = resample(batch.images).to(batch.images.dtype)
             top = max(0, span.start - BOUNDARY)
             own = images.entry.own_labels(images.indices[position])[top : span.stop + BOUNDARY]
-            with_margins = torch.from_numpy(own.astype(np.int64)).to(pixels.device).unsqueeze(0)
+            with_margins = uploaded(np.array(own), pixels.device).long().unsqueeze(0)
             within = slice(span.start - top, span.stop - top)
             strip = Batch(
                 position,
@@ -106,7 +102,20 @@ def at_labels_size(
                 row=row,
                 near_boundary=near_boundaries(with_margins)[:, within],
             )
-            yield strip, enlarge(prediction, resample, pixels)
+            yield strip, enlarged
+
+
+def in_strips(
+    images: Tensor, prediction: Prediction, row: int, size: Size, enlarge: Enlarge
+) -> Iterator[tuple[Piece, Tensor, Prediction]]:
+    """One image of a batch at another size: each strip, with its pixels and its prediction."""
+    classes = prediction.log_probs.shape[1]
+    rows = VALUES_IN_A_STRIP // (classes * size[1])
+    whole_patches = max(1, rows // PATCH) * PATCH
+    for piece in in_pieces(size, strips(size, whole_patches), at_once=1):
+        resample = partial(_strip, row=row, size=size, span=piece.windows[0].rows)
+        pixels = resample(images).to(images.dtype)
+        yield piece, pixels, enlarge(prediction, resample, pixels)
 
 
 def _strip(values: Tensor, *, row: int, size: Size, span: Span) -> Tensor:

@@ -1,12 +1,14 @@
 """The sink that keeps the few images which pictures show."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from uqrun.core.pieces import Canvas, Piece, Size
+from uqrun.core.geometry import uploaded
+from uqrun.core.pieces import Canvas, Size
 from uqrun.core.prediction import Prediction
 from uqrun.core.task import is_known
 from uqrun.data.image_set import ImageSet
@@ -15,10 +17,25 @@ from uqrun.evaluation.batches import Batch
 from uqrun.evaluation.by_image import ByImage
 from uqrun.evaluation.loop import Sink
 from uqrun.metrics.base import SetInfo
+from uqrun.models.weights import on_cpu
 from uqrun.runtime.device import Runtime
 from uqrun.storage.run_folder import SHOWN_SCORE
 
-Arrays = dict[str, np.ndarray]  # each has a first axis over images
+Tensors = dict[str, Tensor]  # each has a first axis over images
+
+
+class Ranking(NamedTuple):
+    key: str
+    sign: int  # -1 puts the highest first
+
+    def first(self, count: int, tensors: Tensors) -> Tensors:
+        order = (self.sign * tensors[self.key]).argsort(stable=True)[:count]
+        return {name: tensor.index_select(0, order) for name, tensor in tensors.items()}
+
+
+WORST = Ranking("failure", -1)
+MOST_CERTAIN = Ranking("entropy", 1)
+LEAST_CERTAIN = Ranking("entropy", -1)
 
 
 class Examples(Sink):
@@ -40,7 +57,7 @@ class Examples(Sink):
         self._segmentation = info.task.segmentation
         fixed_count = 3 if self._segmentation else 6
         longest_side = 512 if self._segmentation else 128
-        self._extreme_count = 0 if info.is_shifted else 3 if self._segmentation else 8
+        self._extreme_count = 3 if self._segmentation else 8
         among = np.arange(len(images))
         if self._segmentation and images.unknown_count:
             among = np.flatnonzero(images.unknown_counts)
@@ -51,12 +68,30 @@ class Examples(Sink):
         self._scores |= {SHOWN_SCORE + name: name for name in shown}
         self._by_image = by_image
         self._runtime = runtime
-        self._kept: list[Arrays] = []
+        self._at_fixed: list[Tensors] = []
+        self._extremes: dict[Ranking, Tensors] = {}
+        if not info.is_shifted:
+            rankings = [WORST] if self._segmentation else [WORST, MOST_CERTAIN, LEAST_CERTAIN]
+            self._extremes = {ranking: {} for ranking in rankings}
 
     def update(self, batch: Batch, prediction: Prediction) -> None:
-        positions = np.arange(batch.positions.start, batch.positions.stop)
-        if not (self._extreme_count or np.isin(positions, self._fixed).any()):
+        """All stays on the device till the end, so that the host never waits."""
+        positions = batch.positions
+        fixed_rows = np.flatnonzero(np.isin(range(positions.start, positions.stop), self._fixed))
+        if not (self._extremes or len(fixed_rows)):
             return
+        tensors = self._as_shown(batch, prediction)
+        if not batch.ends_an_image:
+            return
+        tensors |= self._sort_keys(batch)
+        for row in fixed_rows.tolist():
+            self._at_fixed.append({name: one[row, None].clone() for name, one in tensors.items()})
+        for ranking, earlier in self._extremes.items():
+            best = ranking.first(self._extreme_count, tensors)
+            both = {name: torch.cat([earlier[name], best[name]]) for name in earlier}
+            self._extremes[ranking] = ranking.first(self._extreme_count, both or best)
+
+    def _as_shown(self, batch: Batch, prediction: Prediction) -> Tensors:
         tensors = {
             "images": batch.images,
             "labels": batch.labels.short(),
@@ -64,59 +99,49 @@ class Examples(Sink):
             "confidence": prediction.confidence,
             **{key: prediction.scores[name] for key, name in self._scores.items()},
         }
-        if batch.piece:
-            arrays = self._put_together(batch.piece, tensors)
-        if not batch.ends_an_image:
-            return
-        keys = {"positions": positions, **self._sort_keys()}
-        chosen = self._choose(keys)
         if not batch.piece:
-            arrays = {
-                name: self._reduced(tensor)[chosen].cpu().numpy()
-                for name, tensor in tensors.items()
-            }
-        if len(chosen):
-            arrays |= {name: values[chosen] for name, values in keys.items()}
-            arrays["images"] = displayable(arrays["images"])
-            self._kept = [self._merge([*self._kept, arrays])]
-
-    def _sort_keys(self) -> Arrays:
-        """`failure` is 1 less a mask's Dice, or the confidence of a wrong label. Else it is 0."""
-        latest = self._by_image.latest
-        if self._segmentation:
-            return {"failure": (1 - latest["dice"]).nan_to_num().cpu().numpy()}
-        is_wrong = is_known(latest["label"]) & (latest["label"] != latest["prediction"])
-        keys = torch.stack([latest["confidence"] * is_wrong, latest["entropy"]])
-        return dict(zip(("failure", "entropy"), keys.cpu().numpy()))
+            return {name: self._reduced(tensor) for name, tensor in tensors.items()}
+        if batch.piece.is_first:
+            self._canvas = _CanvasOnDevice(batch.piece.size, self._shown)
+        self._canvas.add(batch.piece, tensors)
+        return {name: values[None] for name, values in self._canvas.maps.items()}
 
     def _reduced(self, tensor: Tensor) -> Tensor:
         return tensor[..., :: self._stride, :: self._stride] if tensor.ndim > 1 else tensor
 
-    def _put_together(self, piece: Piece, tensors: dict[str, Tensor]) -> Arrays:
-        if piece.is_first:
-            self._canvas = Canvas(piece.size, self._shown)
-        self._canvas.add(piece, {name: tensor.cpu().numpy() for name, tensor in tensors.items()})
-        return {name: values[None] for name, values in self._canvas.maps.items()}
+    def _sort_keys(self, batch: Batch) -> Tensors:
+        """`failure` is 1 less a mask's Dice, or the confidence of a wrong label. Else it is 0."""
+        latest = self._by_image.latest
+        span = batch.positions
+        keys = {"positions": torch.arange(span.start, span.stop, device=batch.images.device)}
+        if self._segmentation:
+            return keys | {"failure": (1 - latest["dice"]).nan_to_num()}
+        is_wrong = is_known(latest["label"]) & (latest["label"] != latest["prediction"])
+        return keys | {"failure": latest["confidence"] * is_wrong}
 
     def finish(self) -> None:
-        self.arrays = self._merge(self._runtime.gather_lists(self._kept))
+        own = [on_cpu(part) for part in (*self._at_fixed, *self._extremes.values()) if part]
+        parts = self._runtime.gather_lists(own)
+        joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        _, each_once = np.unique(joined["positions"], return_index=True)
+        chosen = each_once[self._choose({name: one[each_once] for name, one in joined.items()})]
+        self.arrays = {name: values[chosen] for name, values in joined.items()}
+        self.arrays["images"] = displayable(self.arrays["images"])
         self.arrays["fixed"] = np.isin(self.arrays["positions"], self._fixed)
 
-    def _choose(self, arrays: Arrays) -> np.ndarray:
-        """Indices into the arrays, in the order of the set."""
-        positions = arrays["positions"]
-        chosen = np.isin(positions, self._fixed)
-        count = self._extreme_count
-        worst = np.lexsort((positions, -arrays["failure"]))[:count]
-        chosen[worst] |= arrays["failure"][worst] > 0
-        if count and not self._segmentation:
-            by_entropy = np.lexsort((positions, arrays["entropy"]))
-            chosen[by_entropy[:count]] = True
-            chosen[by_entropy[-count:]] = True
-        indices = np.flatnonzero(chosen)
-        return indices[positions[indices].argsort()]
+    def _choose(self, arrays: dict[str, np.ndarray]) -> np.ndarray:
+        """A mask over what the ranks kept. An image that did not fail is not among the worst."""
+        chosen = np.isin(arrays["positions"], self._fixed)
+        for key, sign in self._extremes:
+            first = np.argsort(sign * arrays[key], kind="stable")[: self._extreme_count]
+            chosen[first] |= arrays[key][first] > 0 if key == "failure" else True
+        return chosen
 
-    def _merge(self, parts: list[Arrays]) -> Arrays:
-        joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        chosen = self._choose(joined)
-        return {name: values[chosen] for name, values in joined.items()}
+
+class _CanvasOnDevice(Canvas):
+    def _zeros(self, shape: tuple[int, ...], like: Tensor) -> Tensor:
+        return like.new_zeros(shape)
+
+    def _take(self, values: Tensor, rows: np.ndarray, columns: np.ndarray) -> Tensor:
+        in_rows = values.index_select(-2, uploaded(rows, values.device))
+        return in_rows.index_select(-1, uploaded(columns, values.device))

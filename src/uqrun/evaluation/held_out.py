@@ -1,11 +1,9 @@
 """The sinks that fit on held-out data: a calibrator, a conformal threshold, and the decisions."""
 
 import logging
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from uqrun.calibration.conformal import Conformal, WeightedScores, merge
 from uqrun.calibration.outcomes import HeldOutSample
@@ -13,10 +11,10 @@ from uqrun.calibration.scaling import Calibrator
 from uqrun.core.geometry import normalise
 from uqrun.core.noise import ImageNoise
 from uqrun.core.prediction import Prediction
-from uqrun.core.task import is_known
 from uqrun.data.image_set import ImageSet
 from uqrun.errors import some_of
 from uqrun.evaluation.batches import Batch
+from uqrun.evaluation.label_sample import LabelSample
 from uqrun.evaluation.loop import Evaluator, Sink
 from uqrun.metrics.base import label_weights
 
@@ -27,37 +25,24 @@ SAMPLED_PIXELS = 2**17  # about how many of a split the decisions are fitted on
 PIXELS_PER_IMAGE = 256  # and at least how many of each image
 
 
-class _Sample(NamedTuple):
-    start: int
-    log_probs: Tensor  # [n, C]
-    labels: Tensor  # [n]
-
-
 class CalibratorFit(Sink):
     """Fits on a uniform sample of the known images or pixels."""
 
     def __init__(self, calibrator: Calibrator, val: ImageSet, evaluator: Evaluator) -> None:
         self._calibrator = calibrator
-        self._task = val.task
         self._images = len(val)
         self._runtime = evaluator.runtime
-        self._seed = evaluator.seed
-        self._share = SAMPLED_LOG_PROBS / len(val.class_counts) / val.class_counts.sum()
-        self._samples: list[_Sample] = []
+        size = SAMPLED_LOG_PROBS / len(val.task.classes)
+        self._sample = LabelSample(val, size, "calibration", evaluator)
 
     def update(self, batch: Batch, prediction: Prediction) -> None:
-        noise = ImageNoise.of_inputs(normalise(batch.images, self._task), self._seed)
-        drawn = noise.uniform(batch.labels.shape, "calibration") < self._share
-        kept = is_known(batch.labels) & drawn
-        log_probs = prediction.log_probs.movedim(1, -1)[kept]
-        self._samples.append(_Sample(batch.start, log_probs.cpu(), batch.labels[kept].cpu()))
+        log_probs = prediction.log_probs.movedim(1, -1)
+        self._sample.add(batch, {"log_probs": log_probs, "labels": batch.labels})
 
     def finish(self) -> None:
-        samples = self._runtime.gather_lists(self._samples)
-        samples.sort(key=lambda sample: sample.start)
-        log_probs = torch.cat([sample.log_probs for sample in samples])
-        labels = torch.cat([sample.labels for sample in samples])
-        self._calibrator.fit(log_probs, labels, min(self._images, len(labels)))
+        sample = self._sample.joined()
+        labels = sample["labels"]
+        self._calibrator.fit(sample["log_probs"], labels, min(self._images, len(labels)))
         self._calibrator.parameters = self._runtime.from_leader(lambda: self._calibrator.parameters)
 
 
@@ -102,33 +87,21 @@ class OutcomeSampler(Sink):
     """Keeps every known image, or a uniform sample of the known pixels."""
 
     def __init__(self, images: ImageSet, unknown_score: str, evaluator: Evaluator) -> None:
-        self._task = images.task
         self._unknown_score = unknown_score
-        self._runtime = evaluator.runtime
-        self._seed = evaluator.seed
-        self._share = (
-            max(SAMPLED_PIXELS, PIXELS_PER_IMAGE * len(images)) / images.class_counts.sum()
-        )
+        size = max(SAMPLED_PIXELS, PIXELS_PER_IMAGE * len(images))
+        self._sample = LabelSample(images, size, "outcomes", evaluator)
         units = np.arange(len(images)) if images.group_numbers is None else images.group_numbers
         self._units = torch.from_numpy(units).int()
-        self._parts: list[tuple[int, HeldOutSample]] = []
 
     def update(self, batch: Batch, prediction: Prediction) -> None:
-        kept = is_known(batch.labels)
-        if self._share < 1:
-            noise = ImageNoise.of_inputs(normalise(batch.images, self._task), self._seed)
-            kept &= noise.uniform(kept.shape, "outcomes") < self._share
-        places = kept.nonzero(as_tuple=True)
-        image = batch.of_each(torch.arange(len(self._units)))[places[0].cpu()]
-        sample = HeldOutSample(
-            error_log_odds=prediction.error_log_odds[places].cpu(),
-            wrong=(prediction.labels != batch.labels)[places].cpu(),
-            unknown_score=prediction.scores[self._unknown_score][places].cpu(),
-            image=image.int(),
-            unit=self._units[image],
-        )
-        self._parts.append((batch.start, sample))
+        outcomes = {
+            "error_log_odds": prediction.error_log_odds,
+            "wrong": prediction.labels != batch.labels,
+            "unknown_score": prediction.scores[self._unknown_score],
+        }
+        self._sample.add(batch, outcomes)
 
     def finish(self) -> None:
-        parts = sorted(self._runtime.gather_lists(self._parts), key=lambda part: part[0])
-        self.sample = HeldOutSample.joined([sample for _, sample in parts])
+        outcomes = self._sample.joined()
+        image = outcomes.pop("position")
+        self.sample = HeldOutSample(**outcomes, image=image.int(), unit=self._units[image])

@@ -80,10 +80,10 @@ class SetMetrics(Sink):
     def family(self, kind: type[A]) -> A:
         return next(found for found in self._accumulators if isinstance(found, kind))
 
-    def take_negatives_from(self, other: "SetMetrics") -> None:
-        """For a set that has only unknown images."""
-        self.negatives_from = other.name
-        self.family(Detection).negatives = other.family(Detection).negatives
+    def take_negatives(self, name: str, info: SetInfo, lent: dict[str, np.ndarray]) -> None:
+        """For a set that has only unknown images, from the set of that name."""
+        self.negatives_from = name
+        self.family(Detection).borrow(info, lent)
 
     @cached_property
     def values(self) -> dict[str, float]:

@@ -89,7 +89,8 @@ def _size_that_holds(view: View, size: tuple[int, int]) -> tuple[int, int]:
 
 def _resample(x: Tensor, view: View, size: tuple[int, int]) -> Tensor:
     """Each pixel of the result reads `x` at the point to which `view` sends it."""
-    zoom, mirror, dx, dy = torch.tensor(view, device=x.device).unsqueeze(1)
+    # Filled in on the device, since copying them there would make the host wait.
+    zoom, mirror, dx, dy = (torch.full((1,), value, device=x.device) for value in view)
     matrix = affine(angle=torch.zeros_like(zoom), scale=zoom, mirror=mirror, dx=dx, dy=dy)
     grid = sampling_grid(matrix, x.shape[-2:], size).expand(len(x), -1, -1, -1)
     return F.grid_sample(x.float(), grid, padding_mode="border", align_corners=False)

@@ -1,6 +1,5 @@
 """How well each score tells unknown images or pixels, the positives, from known ones."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,14 +15,6 @@ ROC_POINTS = 101
 ENTROPY_BARS = 20
 
 
-@dataclass(frozen=True)
-class Negatives:
-    """The set that the known images or pixels come from, with its histogram for each score."""
-
-    info: SetInfo
-    histograms: dict[str, Histogram]
-
-
 class Detection(Accumulator):
     value_range = FRACTION
     needs_known_labels = False
@@ -32,7 +23,7 @@ class Detection(Accumulator):
         super().__init__(info)
         self.histograms = {score.name: Histogram(2) for score in info.scores}
         self._as_submodules = nn.ModuleList(self.histograms.values())
-        self.negatives = Negatives(info, self.histograms)  # a set with none takes another's
+        self._of_negatives = info  # a set with none takes another's
 
     @classmethod
     def applies_to(cls, info: SetInfo) -> bool:
@@ -44,16 +35,30 @@ class Detection(Accumulator):
             histogram = self.histograms[score.name]
             histogram.add(outcomes.block, bins, outcomes.in_detection, kind=outcomes.unknown)
 
+    def to_lend(self) -> dict[str, np.ndarray]:
+        """Each table's negatives, as [2, n]: the bins that hold any, and their counts."""
+        lent = {}
+        for name, table in self.named_buffers():
+            counts = table.view(-1, 2)[:, KNOWN].numpy()
+            bins = np.flatnonzero(counts)
+            lent[name] = np.stack([bins, counts[bins]])
+        return lent
+
+    def borrow(self, lender: SetInfo, lent: dict[str, np.ndarray]) -> None:
+        self._of_negatives = lender
+        for name, table in self.named_buffers():
+            bins, counts = torch.from_numpy(lent[name])
+            table.view(-1, 2)[bins.long(), KNOWN] = counts
+
     def compute(self, resampling: Resampling) -> dict[str, Tensor]:
         if not self._has_positives():
             return {}
-        resampled_negatives = self.negatives.info.resampling(bootstrap=resampling.bootstrap)
+        resampled_negatives = self._of_negatives.resampling(bootstrap=resampling.bootstrap)
         values = {}
-        for name, own in self.histograms.items():
-            of_negatives = self.negatives.histograms[name]
-            bins = own.occupied(resampling) | of_negatives.occupied(resampled_negatives)
-            known = of_negatives.read(resampled_negatives, bins)[..., KNOWN]
-            unknown = own.read(resampling, bins)[..., UNKNOWN]
+        for name, histogram in self.histograms.items():
+            bins = histogram.occupied(resampling)
+            known = histogram.read(resampled_negatives, bins)[..., KNOWN]
+            unknown = histogram.read(resampling, bins)[..., UNKNOWN]
             for metric, value in detection_metrics(known, unknown).items():
                 values[f"detection.{name}.{metric}"] = value
         return values
@@ -62,7 +67,7 @@ class Detection(Accumulator):
         """Entropy's ROC curve, and its distribution on either side."""
         if not self._has_positives():
             return {}
-        known = self.negatives.histograms["entropy"].fine[:, KNOWN]
+        known = self.histograms["entropy"].fine[:, KNOWN]
         unknown = self.histograms["entropy"].fine[:, UNKNOWN]
         (bins,) = (known + unknown).nonzero(as_tuple=True)
         shares = {"known": known[bins] / known.sum(), "unknown": unknown[bins] / unknown.sum()}

@@ -51,7 +51,7 @@ def describe(results: Results) -> dict[str, Any]:
         "decisions": {
             "unknown_score": predictor.rule.unknown_score,
             "unknown_above": _or_none(predictor.rule.unknown_above),
-            "notes": list(predictor.rule.notes),
+            "notes": [*predictor.rule.notes, *_on_restored_thresholds(results)],
         },
         "features": str(predictor.scorer.feature_layer or "") or None,
         "missing": results.trainer.data.missing,
@@ -64,6 +64,19 @@ def describe(results: Results) -> dict[str, Any]:
                 name
             )
     return description
+
+
+def _on_restored_thresholds(results: Results) -> list[str]:
+    restored = results.plan.restored
+    if not (restored and results.held_out.decisions_are_restored):
+        return []
+    theirs = restored.metrics["results"]["test"]["fingerprint"]
+    if theirs == results.trainer.data.tests["test"].fingerprint:
+        return []
+    return [
+        "the thresholds were fitted on the given run's own calib, "
+        "so their guarantees hold only for images like those"
+    ]
 
 
 def _or_none(threshold: float) -> float | None:

@@ -1,7 +1,7 @@
 """Fitting the calibrator on `val`, conformal sets on `calib`, and the decisions on both."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from uqrun.calibration.decisions import Decisions, FromHeldOut, require_enough
@@ -22,6 +22,7 @@ class HeldOutResults:
 
     final: dict[str, float]
     uncalibrated: dict[str, float]
+    decisions_are_restored: bool = False
 
 
 def require_enough_for(risk: float | None, data: Data) -> None:
@@ -43,13 +44,14 @@ def fit_on_held_out(
     groups = restored.groups if restored else []
     if predictor.calibrator and "calibration" not in groups:
         fit = CalibratorFit(predictor.calibrator, data.require("val", "The calibrator"), evaluator)
-        evaluator.feed("val", data.val, predictor.pooled, [fit], predictor.enlarged)
+        evaluator.feed("val", data.val, predictor.sampled, [fit], predictor.enlarged)
 
     has_val, has_calib = (split.class_counts.any() for split in (data.val, data.calib))
     still_hold = {"calibration", SCORES} <= set(groups)
     if not still_hold:
         predictor.decisions = Decisions()
-    fits_decisions = has_val and has_calib and not isinstance(predictor.decisions, FromHeldOut)
+    are_restored = isinstance(predictor.decisions, FromHeldOut)
+    fits_decisions = has_val and has_calib and not are_restored
 
     results = _as_stored(restored.metrics) if restored and "calibration" in groups else None
     if has_val and (fits_decisions or not results):
@@ -71,7 +73,7 @@ def fit_on_held_out(
         predictor.decisions = FromHeldOut(
             on_val.sample, on_calib.sample, is_representative=data.held_out_is_representative
         )
-    return results or HeldOutResults({}, {})
+    return replace(results or HeldOutResults({}, {}), decisions_are_restored=are_restored)
 
 
 def _measure(

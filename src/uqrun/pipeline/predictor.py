@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -15,18 +16,22 @@ from uqrun.core.noise import ImageNoise, drawing_from
 from uqrun.core.prediction import Pass, Prediction, concatenate, pool
 from uqrun.core.task import Task
 from uqrun.evaluation.batches import Resample
+from uqrun.evaluation.loop import Predict
 from uqrun.models.example import example_input
-from uqrun.models.weights import State, on_cpu, under_prefix, with_prefix
+from uqrun.models.weights import State, on_cpu, serialise, under_prefix, with_prefix
 from uqrun.pipeline import draw_checks
 from uqrun.pipeline.scorer import Scorer
+from uqrun.pipeline.shared_work import SharedWork
 from uqrun.runtime.device import Runtime
+from uqrun.runtime.graphs import is_capturable
+from uqrun.storage.files import digest
 from uqrun.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
 
 class Predictor:
-    """Its three stages take images at the working size. Each builds on the one before."""
+    """The stages `sampled`, `calibrated` and `predict` take images at the working size."""
 
     def __init__(self, task: Task, parts: PredictionParts, runtime: Runtime, seed: int) -> None:
         self.seed = seed
@@ -39,24 +44,20 @@ class Predictor:
         self.scorer = Scorer(parts, task)
         self.decisions = Decisions()
         self.rule = Rule()
+        self.sampled: Predict = self.sample_and_score  # or a faster way to the same
         self._states: State = {}  # what the method and the scores fitted
 
-    def pooled(self, images: Tensor) -> Prediction:
-        """The mean of the method's draws."""
+    def sample_and_score(self, images: Tensor) -> Prediction:
+        """The mean of the method's draws, with its scores. This is nearly all of the work."""
         x = normalise(images, self.task)
         with self.runtime.autocast():
-            if not self._one_at_a_time:
-                return self._pool(x)
-            predictions = []
-            for one in x.split(1):
-                self.runtime.seed(self.seed, int(ImageNoise.of_inputs(one, 0).image_hashes))
-                predictions.append(self._pool(one))
-            return concatenate(predictions)
+            pooled = self._pool_each_alone(x) if self._one_at_a_time else self._pool(x)
+        pooled.scores = {score.name: score(pooled) for score in self.scorer.all}
+        return pooled
 
     def calibrated(self, images: Tensor) -> Prediction:
-        """With its scores, and after any calibrator."""
-        pooled = self.pooled(images)
-        pooled.scores = {score.name: score(pooled) for score in self.scorer.all}
+        """After any calibrator."""
+        pooled = self.sampled(images)
         return self._calibrate(pooled) if self.calibrator else pooled
 
     def predict(self, images: Tensor) -> Prediction:
@@ -71,7 +72,7 @@ class Predictor:
         """
         small = prediction.uncalibrated or prediction
         large = Prediction(resample(small.log_probs).log_softmax(dim=1), small.draws)
-        for score in self.scorer.all if small.scores else ():
+        for score in self.scorer.all:
             if score.follows_calibration:
                 large.scores[score.name] = score(large)
             else:
@@ -85,7 +86,7 @@ class Predictor:
         """Without a risk, it is the lowest that can be promised."""
         self.rule = self.decisions.rule(risk, false_alarms, self.scorer.unknown_score)
 
-    def train_and_fit(self, trainer: Trainer) -> None:
+    def train_and_fit(self, trainer: Trainer, shared: SharedWork | None) -> None:
         """Train or reuse the method's networks, and fit it and the scores."""
         self.scorer.keep_those_that_fit(trainer.data)
         self.runtime.seed(trainer.seed, "fit")
@@ -94,8 +95,13 @@ class Predictor:
         self._set_up_method(network)
         x, _ = next(trainer.inputs(trainer.data.tests["test"]))
         draw_checks.require_spread(self.method, x, self.seed)
-        self._keep("score", self.scorer.fit(network, trainer))
+        fit = partial(self.scorer.fit, network, trainer)
+        self._keep("score", shared.fitted(self.digest(), trainer.data, fit) if shared else fit())
         self.scorer.setup(network, self._state_of("score"))
+
+    def digest(self) -> str:
+        """Of the network, and of what the method and the scores have fitted so far."""
+        return digest(serialise(self.weights), serialise(self._states))
 
     def fitted_state(self) -> State:
         """All that `restore` needs beside the network's `weights`."""
@@ -148,6 +154,13 @@ class Predictor:
             prediction.sets = self.conformal.sets(prediction.log_probs, noise)
         return prediction
 
+    def _pool_each_alone(self, x: Tensor) -> Prediction:
+        predictions = []
+        for one in x.split(1):
+            self.runtime.seed(self.seed, int(ImageNoise.of_inputs(one, 0).image_hashes))
+            predictions.append(self._pool(one))
+        return concatenate(predictions)
+
     def _pool(self, x: Tensor) -> Prediction:
         passes: list[Pass] = []
         with drawing_from(ImageNoise.of_inputs(x, self.seed)):
@@ -181,3 +194,5 @@ class Predictor:
         x = example_input(self.task, self.runtime.device)
         draws = draw_checks.first_two(self.method, self.loss, x)
         self.scorer.start(network, draws)
+        parts = (*network.modules(), self.method, self.loss, *self.scorer.all)
+        self.is_capturable = has_only_own_code and is_capturable(*parts)

@@ -12,10 +12,13 @@ from uqrun.models.batch_size import evaluation_batch_size
 from uqrun.models.features import find_feature_layer
 from uqrun.models.layers import output_layers
 from uqrun.models.weights import State, changed_from
+from uqrun.pipeline.finished_sets import FinishedSets
 from uqrun.pipeline.held_out import HeldOutResults, fit_on_held_out, require_enough_for
 from uqrun.pipeline.listener import Listener
 from uqrun.pipeline.predictor import Predictor
-from uqrun.pipeline.scoring import TestResults, score_test_sets
+from uqrun.pipeline.scoring import Scoring, TestResults
+from uqrun.pipeline.shared_work import SharedWork
+from uqrun.pipeline.speed_ups import sped_up
 from uqrun.pipeline.stopwatch import Stopwatch
 from uqrun.runtime.device import Runtime
 from uqrun.training.hook import TrainingHook
@@ -30,11 +33,14 @@ class Results:
     trainer: Trainer
     predictor: Predictor
     held_out: HeldOutResults
-    tests: TestResults  # only the leader's are filled in
+    tests: TestResults
+    finished_sets: FinishedSets  # to forget, once the results are safe
     seconds: dict[str, float]
 
 
-def run(plan: Plan, runtime: Runtime, listener: Listener) -> Results:
+def run(
+    plan: Plan, runtime: Runtime, listener: Listener, shared: SharedWork | None = None
+) -> Results:
     # All that can be refused without the data is refused before any download.
     untrained = checked_network(plan, runtime)
     given_weights = [weights.read_for(untrained) for weights in plan.given]
@@ -53,15 +59,18 @@ def run(plan: Plan, runtime: Runtime, listener: Listener) -> Results:
         fitted = plan.restored.source.fitted_state()
         predictor.restore(trainer.network(), fitted, plan.restored.groups, trainer)
     else:
-        predictor.train_and_fit(trainer)
+        predictor.train_and_fit(trainer, shared)
     if not (plan.given or plan.training.epochs):
         _note_an_untrained_head(data, untrained, trainer.network())
 
-    held_out = fit_on_held_out(predictor, evaluator, data, plan.restored)
-    predictor.decide_by(plan.parts.risk, plan.parts.false_alarms)
-    tests = score_test_sets(predictor, evaluator, data, plan, held_out, listener)
+    finished = FinishedSets.of(plan, trainer)
+    with sped_up(predictor, evaluator, plan, shared):
+        held_out = fit_on_held_out(predictor, evaluator, data, plan.restored)
+        predictor.decide_by(plan.parts.risk, plan.parts.false_alarms)
+        scoring = Scoring(predictor, evaluator, data, plan, held_out, listener, shared)
+        tests = scoring.of_all_sets(finished)
     stopwatch.lap("rest")
-    return Results(plan, trainer, predictor, held_out, tests, stopwatch.laps)
+    return Results(plan, trainer, predictor, held_out, tests, finished, stopwatch.laps)
 
 
 def checked_network(plan: Plan, runtime: Runtime) -> nn.Module:

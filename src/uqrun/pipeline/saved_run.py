@@ -4,12 +4,14 @@ import copy
 import logging
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from uqrun.calibration.decisions import Rule
@@ -17,23 +19,35 @@ from uqrun.config.given_weights import GivenWeights
 from uqrun.config.parts import build_model_builder, build_prediction_parts
 from uqrun.config.plan import FITTED_IN_ORDER, SCORES
 from uqrun.config.trust import require_own_parts
-from uqrun.core.pieces import Canvas, fitted_within
+from uqrun.core.pieces import Canvas, Size, fitted_within
 from uqrun.core.prediction import Prediction
 from uqrun.core.task import MAX_PIXELS, Task
 from uqrun.data.new_images import NewImage, NewImages, listed_in_order
 from uqrun.errors import Refusal, listed
+from uqrun.evaluation.batches import in_strips
 from uqrun.evaluation.loop import Evaluator
 from uqrun.models.batch_size import evaluation_batch_size
 from uqrun.pipeline.predictor import Predictor
-from uqrun.runtime import cuda
-from uqrun.runtime.device import Runtime, left_as_it_was, start
+from uqrun.runtime.device import left_as_it_was, start
 from uqrun.runtime.ranks import Place
 from uqrun.storage import run_folder
 
 log = logging.getLogger(__name__)
 
+Maps = dict[str, np.ndarray]
+
 OVERVIEW_SIDE = 512
 SCORE = "score."
+MOST_ENLARGED_VALUES = 2**28  # pixels times classes
+
+
+class Decided(NamedTuple):
+    """As in `Predicted`, but S may be larger."""
+
+    label: np.ndarray
+    accept: np.ndarray
+    unknown: np.ndarray | None
+    set: np.ndarray | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +64,8 @@ class Predicted:
     accept: np.ndarray  # [*S]
     unknown: np.ndarray | None  # [*S], unless the run cannot tell
     set: np.ndarray | None  # [C, *S], with conformal sets
+    # Under score_at=labels, the guarantees are for these: decided after enlarging to `size`.
+    as_scored: Decided
 
 
 class SavedRun:
@@ -63,7 +79,7 @@ class SavedRun:
             )
         source = GivenWeights(str(folder))
         self.task = Task.from_json(metrics["task"])
-        runtime = _runtime_like(metrics["environment"], device)
+        runtime = start(device, "auto", Place(), scored_in=metrics["environment"]["precision"])
         parts = self._parts = build_prediction_parts(config)
         builder = build_model_builder(config, self.task, parts.method, has_weights=True)
         source.warn_if_code_changed(config)
@@ -112,10 +128,15 @@ class SavedRun:
             heading = f"{len(images.problems)} image(s) could not be read:"
             raise Refusal(listed(heading, sorted(images.problems)))
 
-    def _predict(self, rule: Rule, images: Tensor) -> Prediction:
-        with left_as_it_was():
+    @contextmanager
+    def _deciding_by(self, rule: Rule) -> Iterator[None]:
+        with left_as_it_was(), torch.no_grad():
             self._evaluator.runtime.set_switches()
             self._predictor.rule = rule
+            yield
+
+    def _predict(self, rule: Rule, images: Tensor) -> Prediction:
+        with self._deciding_by(rule):
             return self._predictor.predict(images)
 
     def _by_batches(self, images: NewImages, rule: Rule) -> Iterator[Predicted]:
@@ -124,7 +145,24 @@ class SavedRun:
             maps = _maps(prediction, with_probs=True)
             for index, file in enumerate(batch.files):
                 own = {name: values[index] for name, values in maps.items()}
-                yield _predicted(file.source, file.size, file.pixels, own)
+                scored = own
+                if (size := self._scored_size(file.size)) != self.task.size:
+                    with self._deciding_by(rule):
+                        scored = self._enlarged(batch.images, prediction, index, size)
+                yield _predicted(file.source, file.size, file.pixels, own, scored)
+
+    def _scored_size(self, size: Size) -> Size:
+        """A vast image gets as near to its own as memory allows."""
+        if not self.task.keeps_masks_size:
+            return self.task.size
+        most_pixels = max(MOST_ENLARGED_VALUES / len(self.task.classes), math.prod(self.task.size))
+        return fitted_within(size, int(max(size) * math.sqrt(most_pixels / math.prod(size))))
+
+    def _enlarged(self, images: Tensor, prediction: Prediction, row: int, size: Size) -> Maps:
+        canvas = Canvas(size)
+        for piece, _, strip in in_strips(images, prediction, row, size, self._predictor.enlarged):
+            canvas.add(piece, _as_arrays(_decisions(strip)))
+        return canvas.maps
 
     def _by_tiles(self, images: NewImages, source: NewImage, rule: Rule) -> Predicted | None:
         evaluator = self._evaluator
@@ -143,29 +181,28 @@ class SavedRun:
             overview.add(batch.piece, {"image": batch.images.cpu().numpy()})
         if canvas is None:
             return None
-        return _predicted(source, size, overview.maps["image"], canvas.maps)
+        return _predicted(source, size, overview.maps["image"], canvas.maps, canvas.maps)
 
 
-def _runtime_like(environment: dict[str, str], device: str) -> Runtime:
-    """In the precision that the run was scored in, or in fp32 if the device would crawl in that."""
-    precision = environment["precision"]
-    if cuda.choose_device(device, local_rank=0).type == "cuda":
-        supported = precision != "bf16" or cuda.supports_bf16()
-    else:
-        supported = environment["device"] == "cpu"
-    return start(device, precision if supported else "fp32", Place())
-
-
-def _maps(prediction: Prediction, *, with_probs: bool) -> dict[str, np.ndarray]:
+def _maps(prediction: Prediction, *, with_probs: bool) -> Maps:
     tensors = {
         "probs": prediction.log_probs.exp() if with_probs else None,
-        "label": prediction.labels.short(),
         "confidence": prediction.confidence,
+        **{SCORE + name: values for name, values in prediction.scores.items()},
+    }
+    return _as_arrays(tensors | _decisions(prediction))
+
+
+def _decisions(prediction: Prediction) -> dict[str, Tensor | None]:
+    return {
+        "label": prediction.labels.short(),
         "accept": prediction.accepted,
         "unknown": prediction.unknown,
         "set": prediction.sets,
-        **{SCORE + name: values for name, values in prediction.scores.items()},
     }
+
+
+def _as_arrays(tensors: dict[str, Tensor | None]) -> Maps:
     return {name: tensor.cpu().numpy() for name, tensor in tensors.items() if tensor is not None}
 
 
@@ -174,7 +211,7 @@ def _halved(values: np.ndarray) -> np.ndarray:
 
 
 def _predicted(
-    source: NewImage, size: tuple[int, int], image: np.ndarray, maps: dict[str, np.ndarray]
+    source: NewImage, size: Size, image: np.ndarray, maps: Maps, scored: Maps
 ) -> Predicted:
     return Predicted(
         path=source if isinstance(source, Path) else None,
@@ -187,4 +224,7 @@ def _predicted(
         accept=maps["accept"],
         unknown=maps.get("unknown"),
         set=maps.get("set"),
+        as_scored=Decided(
+            scored["label"], scored["accept"], scored.get("unknown"), scored.get("set")
+        ),
     )

@@ -20,6 +20,8 @@ class Choices:
         rows = [row for study in studies for table in study.tables for row in table.rows]
         present = {name for row in rows for name in row.cells}
         metrics = {name for name in present if not name.startswith(("per_class.", "detection."))}
+        if not any(study.task.segmentation for study in studies):
+            metrics.discard("miou")
         _require("--metrics", self.metrics, metrics | set(DETECTION_METRICS))
         _require("--scores", self.scores, set(scores_in(present)))
         _require("--by-class", self.by_class, set(OF_A_CLASS))

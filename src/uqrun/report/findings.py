@@ -59,15 +59,7 @@ def _ranking(rows: list[Row], metric: Column, test: Table) -> str:
     verdicts = {other: best.against(other, [metric.name])[metric.name].verdict for other in others}
     beaten = [other for other in others if verdicts[other] == "better"]
     if not beaten:
-        worst = _shown(others[-1].cells[metric.name].mean, metric)
-        span = f"{title} {value}" + (f" to {worst}" if worst != value else "")
-        if all(best.may_be_marked_against(other) for other in others):
-            return f"nothing separates the methods ({span})."
-        return (
-            f"nothing separates the methods ({span}). {best.label} leads, but it takes three "
-            "seeds of each on the same training data to tell that from luck."
-        )
-
+        return _without_a_winner(best, others, metric)
     rival = best.baseline if best.baseline and best.baseline in beaten else beaten[0]
     lead = metric.show(abs(best.cells[metric.name].mean - rival.cells[metric.name].mean))
     words = (
@@ -76,6 +68,26 @@ def _ranking(rows: list[Row], metric: Column, test: Table) -> str:
     )
     if tied := [other.label for other in others if other not in beaten]:
         words += f" It is not clearly ahead of {_some(tied)}."
+    return words
+
+
+def _without_a_winner(leader: Row, others: list[Row], metric: Column) -> str:
+    """Other rows may still differ clearly from their baselines."""
+    first, last = (_shown(row.cells[metric.name].mean, metric) for row in (leader, others[-1]))
+    span = f"{metric.title.partition(',')[0]} {first}" + (f" to {last}" if last != first else "")
+    marked = [
+        f"{row.label} is {row.cells[metric.name].verdict} than {row.baseline.label}"
+        for row in others
+        if row.baseline and row.cells[metric.name].verdict in ("better", "worse")
+    ]
+    words = f"nothing separates the methods ({span})."
+    if marked:
+        words = f"no method is clearly best ({span}), but {_some(marked)}."
+    if not all(leader.may_be_marked_against(other) for other in others):
+        words += (
+            f" {leader.label} leads, but it takes three seeds of each on the same training data "
+            "to tell that from luck."
+        )
     return words
 
 

@@ -6,6 +6,7 @@ from uqrun.report.runs import Uncounted
 from uqrun.report.tables import LEGEND, TextTable
 
 MARKDOWN_SPECIAL = re.compile(r"([\\`*_\[\]<>|&$~#])")
+BEYOND_PDFLATEX = re.compile("[^ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿ]")  # in its default fonts
 LATEX_ESCAPES = str.maketrans(
     {
         **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -79,7 +80,13 @@ def _for_markdown(text: str) -> str:
 
 
 def _for_latex(text: str) -> str:
-    return _on_one_line(text).translate(LATEX_ESCAPES)
+    escaped = _on_one_line(text).translate(LATEX_ESCAPES)
+    return BEYOND_PDFLATEX.sub(lambda found: _itself_or_its_number(found[0]), escaped)
+
+
+def _itself_or_its_number(character: str) -> str:
+    """XeLaTeX and LuaLaTeX define the command that is asked for here, and take any character."""
+    return rf"{{\ifdefined\Umathcode {character}\else U+{ord(character):04X}\fi}}"
 
 
 def _on_one_line(text: str) -> str:

@@ -1,8 +1,10 @@
 """A comparison as tables of text, and as the lines of report.csv."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from uqrun.errors import some_of
 from uqrun.report.choices import Choices
 from uqrun.report.columns import (
     DECIDED,
@@ -157,8 +159,7 @@ def _titled(
     heading = ", ".join(filter(None, [table.test_set, topic]))
     notes = list(result["notes"])
     if topic == "decisions":
-        runs = (run for row in table.rows for run in row.runs)
-        notes += dict.fromkeys(note for run in runs for note in run.metrics["decisions"]["notes"])
+        notes += _notes_on_decisions(table)
     where = f"{study.title}: {heading}"
     if table.role.kind != "main":
         where = f"{study.dataset}: {heading}, {result['images']:,} images"
@@ -169,6 +170,19 @@ def _titled(
         cells=lines,
         text_columns=len(names),
     )
+
+
+def _notes_on_decisions(table: Table) -> list[str]:
+    """One that holds for only some runs names their rows."""
+    runs = [(row.label, run) for row in table.rows for run in row.runs]
+    labels: dict[str, list[str]] = defaultdict(list)
+    for label, run in runs:
+        for note in run.metrics["decisions"]["notes"]:
+            labels[note].append(label)
+    return [
+        note if len(rows) == len(runs) else f"in a run of {some_of([*dict.fromkeys(rows)])}, {note}"
+        for note, rows in labels.items()
+    ]
 
 
 def _text_cell(cell: Cell | None, metric: Column) -> TextCell:

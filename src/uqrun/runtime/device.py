@@ -141,9 +141,14 @@ class Runtime:
         return tqdm(items, desc=title, total=total, initial=done, leave=False, disable=hidden)
 
 
-def start(device: str, precision: str, place: ranks.Place) -> Runtime:
-    """Choose the device and the precision, and join the other ranks."""
+def start(device: str, precision: str, place: ranks.Place, scored_in: str | None = None) -> Runtime:
+    """Choose the device and the precision, and join the other ranks.
+
+    For the weights of a finished run, `auto` follows the precision that it was `scored_in`.
+    """
     chosen = cuda.choose_device(device, place.local_rank)
+    if scored_in and precision == "auto":
+        precision = _precision_like(scored_in, chosen)
     runtime = Runtime(chosen, _choose_precision(precision, chosen), place.rank, place.world)
     runtime.set_switches()
     if place.world > 1:
@@ -174,9 +179,23 @@ def left_as_it_was() -> Iterator[None]:
 def _choose_precision(precision: str, device: torch.device) -> str:
     if precision != "auto":
         return precision
-    if device.type == "cpu":
-        return "fp32"
-    return "bf16" if cuda.supports_bf16() else "fp16"
+    if _has_bf16(device):
+        return "bf16"
+    return "fp16" if device.type == "cuda" else "fp32"
+
+
+def _precision_like(scored_in: str, device: torch.device) -> str:
+    """That of an earlier run, or fp32 if this device would crawl in it."""
+    is_quick = {"fp32": True, "bf16": _has_bf16(device), "fp16": device.type == "cuda"}
+    return scored_in if is_quick[scored_in] else "fp32"
+
+
+def _has_bf16(device: torch.device) -> bool:
+    """In hardware. Emulating it is far slower than fp32."""
+    if device.type == "cuda":
+        return cuda.supports_bf16()
+    uses_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return uses_avx512 and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def _require_own_cards(runtime: Runtime) -> None:

@@ -19,11 +19,12 @@ def suited_to(optimizer: Optimizer, network: nn.Module, task: Task) -> Optimizer
     backbone_lr = optimizer.backbone_lr
     if optimizer.lr != "auto":
         return replace(optimizer, backbone_lr=1 if backbone_lr is None else backbone_lr)
+    if not any(one.requires_grad for one in backbone_parameters(network, task)):
+        lr = optimizer.fine_tuning_lr * GAIN_FOR_A_HEAD_ALONE
+        return replace(optimizer, lr=lr, backbone_lr=0)
     if backbone_lr is None:
         backbone_lr = BACKBONE_LR_UNDER_LAYER_NORM if _has_mostly_layer_norm(network) else 1
-    is_head_alone = not any(one.requires_grad for one in backbone_parameters(network, task))
-    lr = optimizer.fine_tuning_lr * (GAIN_FOR_A_HEAD_ALONE if is_head_alone else 1)
-    return replace(optimizer, lr=lr, backbone_lr=backbone_lr)
+    return replace(optimizer, lr=optimizer.fine_tuning_lr, backbone_lr=backbone_lr)
 
 
 def _has_mostly_layer_norm(network: nn.Module) -> bool:

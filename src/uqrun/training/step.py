@@ -15,6 +15,7 @@ from uqrun.data.dataset import Data
 from uqrun.errors import Refusal
 from uqrun.models.layers import backbone_parameters
 from uqrun.runtime.device import Runtime
+from uqrun.runtime.graphs import GraphedStep, is_capturable
 from uqrun.training import acceleration
 from uqrun.training.objective import Objective
 from uqrun.training.optimizers import Optimizer
@@ -63,7 +64,7 @@ class TrainingStep:
             settings.compile,
             runtime,
             capturable=is_own_network
-            and acceleration.is_capturable(*objective.modules(), objective.hook, optimizer),
+            and is_capturable(*objective.modules(), objective.hook, optimizer),
             pixels=epochs * len(data.training_windows) * math.prod(data.task.size),
         )
         forward = with_averaged_gradients(objective, runtime)
@@ -73,7 +74,7 @@ class TrainingStep:
             self._run = acceleration.CompiledStep(self._plain_step, forward, self._network, runtime)
         if speed_ups.graph:
             images_in_step = settings.batch_size * settings.accumulate
-            self._run = acceleration.GraphedStep(self._run, images_in_step, runtime)
+            self._run = GraphedStep(self._run, images_in_step, runtime, "Training")
 
     def _groups(self, optimizer: Optimizer, task: Task) -> dict[float, list[nn.Parameter]]:
         """The parameters, by the multiple of the rate at which they learn."""
@@ -135,7 +136,7 @@ class TrainingStep:
         self._loss_and_weight.zero_()
 
     def release_memory(self) -> None:
-        if isinstance(self._run, acceleration.GraphedStep):
+        if isinstance(self._run, GraphedStep):
             self._run.release()
 
     def state_dict(self) -> dict[str, Any]:

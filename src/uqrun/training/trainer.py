@@ -285,7 +285,7 @@ class Trainer:
                 f"{runtime.world} ranks."
             )
         network = with_synchronised_batch_norm(duplicate(network), runtime)
-        if prefers_channels_last(network, self.data.task, runtime.device):
+        if prefers_channels_last(network, self.data.task, runtime):
             network = with_channels_last(network, self.data.task)
         self.loss.to(runtime.device)
         self.loss.set_class_weights(torch.from_numpy(self.data.train.class_counts))

@@ -291,6 +291,7 @@ def test_a_batch_with_no_labelled_pixel_leaves_the_weights_finite(loss):
     metrics = run(
         "run",
         *command,
+        "method=baseline",
         "model.batch_norm=false",
         "trainer.batch_size=1",
         "trainer.epochs=2",
