@@ -96,6 +96,7 @@ def measure_uqrun(work: Work, data: Path, scratch: Path, overrides: list[str]) -
         f"output_dir={scratch}",
         "figures=false",
         "retrain=true",
+        "scores=[]",  # the peer has none that read features
         f"trainer.batch_size={work.batch}",
         f"trainer.eval_batch_size={work.batch}",
         f"trainer.epochs={work.epochs}",

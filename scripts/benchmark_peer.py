@@ -15,6 +15,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 GPU = torch.cuda.is_available()
+HAS_BF16 = GPU or torch.cpu.get_capabilities().get("avx512_bf16")
 
 
 class Scenes(Dataset):
@@ -68,7 +69,7 @@ def worker_count(args: argparse.Namespace) -> int:
 
 def prepare(model: torch.nn.Module, args: argparse.Namespace) -> torch.optim.Optimizer:
     tuned = args.setup == "tuned"
-    if tuned and (GPU or args.job != "train"):  # channels last slows a U-Net's training on the CPU
+    if tuned and (HAS_BF16 or args.job != "train"):  # it slows a U-Net's training in float32
         model.to(memory_format=torch.channels_last)
     model.to("cuda" if GPU else "cpu")
     return torch.optim.Adam(model.parameters(), 1e-3, fused=tuned or None)
@@ -134,7 +135,7 @@ def main() -> None:
     trainer = TUTrainer(
         devices=1,
         max_epochs=args.epochs,
-        precision="bf16-mixed" if tuned and GPU else "32-true",
+        precision="bf16-mixed" if tuned and HAS_BF16 else "32-true",
         callbacks=[clock],
         logger=False,
         enable_progress_bar=False,

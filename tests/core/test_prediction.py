@@ -1,3 +1,5 @@
+import math
+
 import torch
 
 from uqrun.core.prediction import pool
@@ -13,3 +15,12 @@ def test_pooling_averages_probabilities():
         0
     )
     torch.testing.assert_close(MutualInformation()(prediction), information.float())
+
+
+def test_pooling_keeps_the_logarithms_of_tiny_probabilities():
+    outputs = torch.randn(6, 500, 4, generator=torch.Generator().manual_seed(0)) * 100
+    found = pool(outputs, CrossEntropy(), inputs=None).log_probs
+    exact = (outputs.double().log_softmax(2).logsumexp(0) - math.log(6)).float()
+    assert exact.min() < -200
+    torch.testing.assert_close(found[exact > -150], exact[exact > -150], rtol=1e-5, atol=1e-5)
+    torch.testing.assert_close(found, exact, rtol=0, atol=math.log(6))

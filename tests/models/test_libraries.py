@@ -14,12 +14,15 @@ from commands import QUICK, options, read, refused, run, saved
 from generated import write_image_folder, write_mask_folder
 from hub_models import write_segformer, write_vit
 from networks import timm as timm_network
-from parts import make_task
+from parts import McDropout, make_task
 from safetensors.torch import load_file
+from segmentation_models_pytorch import MODEL_ARCHITECTURES_MAPPING
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from uqrun import load
 from uqrun.core.geometry import normalise
+from uqrun.models.from_smp import Smp
 from uqrun.models.from_torchvision import torchvision_model
 from uqrun.models.pretrained import IMAGENET_MEAN, IMAGENET_STD
 
@@ -217,3 +220,21 @@ def test_torchvision_keeps_all_but_the_head(monkeypatch, name):
 )
 def test_a_wrong_name_is_refused(overrides, message):
     assert message in refused(*overrides)
+
+
+@pytest.mark.parametrize("architecture", sorted(set(MODEL_ARCHITECTURES_MAPPING) - {"dpt"}))
+def test_sampling_runs_the_encoder_of_any_smp_architecture_once(architecture):
+    task = make_task(segmentation=True, size=(128, 128))
+    settings = {"pretrained": False, "dropout": 0.2, "normalise": False, "description": None}
+    network = Smp(task, architecture, "tu-test_resnet", **settings).eval()
+    method = McDropout(num_estimators=2)
+    method.setup(network, {}, task)
+    x = torch.randn(1, 3, 128, 128)
+
+    def operations(function):
+        with torch.no_grad(), FlopCounterMode(display=False) as counter:
+            function(x)
+        return counter.get_total_flops()
+
+    sampling = operations(lambda x: list(method.draws(x)))
+    assert sampling == 2 * operations(network) - operations(network.encoder)

@@ -18,6 +18,7 @@ from uqrun.config.settings import Settings, check_test_name
 from uqrun.data.in_memory import usually_ignored
 from uqrun.errors import Refusal
 from uqrun.methods.ensemble import Ensemble
+from uqrun.models.example import device_of
 from uqrun.pipeline.description import describe
 from uqrun.pipeline.listener import Listener
 from uqrun.pipeline.run import run
@@ -93,7 +94,7 @@ def evaluate(
         _check_method(parts, len(networks))
         task = in_memory.task_of(networks[0], test, classes, flip=flip)
         ignored = usually_ignored(len(task.classes)) if ignore is None else ignore
-        config["trainer"]["device"] = str(device or _device_of(networks[0]))
+        config["trainer"]["device"] = str(device or device_of(networks[0]))
         training = instantiate("trainer", config["trainer"], TrainerSettings)
         needs_calib = bool(parts.conformal or risk)
         plan = Plan(
@@ -126,8 +127,3 @@ def _check_method(parts: PredictionParts, networks: int) -> None:
     members = method.num_estimators if isinstance(method, Ensemble) else 1
     if members != networks or (isinstance(method, Ensemble) and networks < 2):
         raise Refusal("method='ensemble', and no other, takes a list of all its networks.")
-
-
-def _device_of(network: nn.Module) -> str:
-    parameter = next(network.parameters(), None)
-    return str(parameter.device) if parameter is not None and parameter.is_cuda else "cpu"

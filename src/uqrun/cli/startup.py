@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 # The options of glibc's mallopt.
+M_MXFAST = 1
 M_TRIM_THRESHOLD = -1
 M_MMAP_MAX = -4
 
@@ -33,3 +34,4 @@ def _keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
         libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_MXFAST, 0)  # or small freed blocks would keep the large ones apart

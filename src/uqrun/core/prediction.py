@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map
 
 KEPT_VOTES = 4
+LEAST_LOG_UNIT = -75  # the most draws there can be then add up to less than float32's e^88
 
 
 class Decoder(Protocol):
@@ -116,30 +118,50 @@ def pool(draws: Iterable[Tensor], decoder: Decoder, inputs: Tensor) -> Predictio
     """Average the draws' probabilities, holding one draw at a time."""
     remaining = (outputs.float().contiguous() for outputs in draws)
     first = next(remaining).clone()  # a method may reuse its buffer
-    log_total = decoder.log_probs(first)
-    totals: dict[str, Tensor] = {}
-    votes: list[Tensor] = []
-    total_entropy = None
+    log_probs = decoder.log_probs(first)
+    second = next(remaining, None)
+    if second is None:
+        return Prediction(log_probs, Draws(inputs, decoder, outputs=first))
+
+    total = _LogSum(log_probs)
+    total_entropy = entropy(log_probs)
+    totals = decoder.scores(first)
+    votes = _vote(log_probs)
     count = 1
-    for outputs in remaining:
-        if total_entropy is None:
-            total_entropy = entropy(log_total)
-            totals = decoder.scores(first)
-            votes += _vote(log_total)
+    for outputs in chain([second], remaining):
         log_probs = decoder.log_probs(outputs)
-        if count < KEPT_VOTES:
-            votes += _vote(log_probs)
+        total.add(log_probs)
         total_entropy += entropy(log_probs)
         totals = {name: totals[name] + one for name, one in decoder.scores(outputs).items()}
-        torch.logaddexp(log_total, log_probs, out=log_total)
+        if count < KEPT_VOTES:
+            votes += _vote(log_probs)
         count += 1
-    if total_entropy is None:
-        return Prediction(log_total, Draws(inputs, decoder, outputs=first))
-    means = {name: total / count for name, total in totals.items()}
+
+    means = {name: values / count for name, values in totals.items()}
     summary = Draws(
         inputs, decoder, mean_entropy=total_entropy / count, known_scores=means, votes=votes
     )
-    return Prediction(log_total.log_softmax(dim=1), summary)
+    return Prediction(total.log().log_softmax(dim=1), summary)
+
+
+class _LogSum:
+    """The log of a sum of probabilities. On the CPU, torch.logaddexp takes several times as long.
+
+    They are added as multiples of the first, so that float32 holds them down to about e^-160.
+    Below that, the largest stands for the sum.
+    """
+
+    def __init__(self, log_probs: Tensor) -> None:
+        self._log_unit = log_probs.clamp(min=LEAST_LOG_UNIT)
+        self._multiples = (log_probs - self._log_unit).exp_()
+        self._largest = log_probs.clone()
+
+    def add(self, log_probs: Tensor) -> None:
+        self._multiples += (log_probs - self._log_unit).exp_()
+        self._largest.clamp_(min=log_probs)
+
+    def log(self) -> Tensor:
+        return (self._multiples.log() + self._log_unit).clamp_(min=self._largest)
 
 
 def _vote(log_probs: Tensor) -> list[Tensor]:

@@ -13,7 +13,7 @@ from uqrun.core.prediction import are_probabilities
 from uqrun.core.task import Task
 from uqrun.errors import Refusal
 from uqrun.models import dropout, freezing
-from uqrun.models.example import example_input, example_input_for
+from uqrun.models.example import example_input_for
 from uqrun.models.outputs import read_as_logits
 
 
@@ -30,7 +30,7 @@ class ModelBuilder:
     def build(self, device: torch.device, member: int = 0) -> nn.Module:
         """A new network in evaluation mode."""
         network = self.construct(member).to(device).eval()
-        _check_outputs(network, self.task, example_input(self.task, device))
+        _check_outputs(network, self.task, example_input_for(network, self.task))
         return network
 
     def construct(self, member: int = 0) -> nn.Module:
@@ -81,7 +81,7 @@ def _check_outputs(network: nn.Module, task: Task, x: Tensor) -> None:
             f"model: it fails on a {kind} input of shape {list(x.shape)}: {error}"
         ) from error
 
-    expected = [len(x), len(task.classes), *task.shape]
+    expected = [len(x), len(task.classes), *(x.shape[2:] if task.segmentation else ())]
     found = list(outputs.shape) if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
     if found != expected:
         remedy = f"Choose a {kind} model."

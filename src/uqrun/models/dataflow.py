@@ -72,8 +72,11 @@ class Call:
 
 
 @torch.no_grad()
-def calls_that_count(network: nn.Module, task: Task) -> list[Call]:
-    """Those on which the logits depend, in the order in which they end."""
+def calls_that_count(network: nn.Module, task: Task, x: Tensor | None = None) -> list[Call]:
+    """Those on which the logits depend, in the order in which they end.
+
+    Their shapes are of the working size only if `x` is.
+    """
     names = {module: name for name, module in network.named_modules()}
     flow = Dataflow()
     calls = []
@@ -91,7 +94,7 @@ def calls_that_count(network: nn.Module, task: Task) -> list[Call]:
             )
             calls.append(call)
 
-    x = example_input_for(network, task)
+    x = example_input_for(network, task) if x is None else x
     with nn.modules.module.register_module_forward_hook(note), flow:
         logits = logits_of(network(x), x, len(task.classes), task.segmentation)
     return [call for call in calls if call.mark & flow.marks_on(logits)]

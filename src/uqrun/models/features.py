@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from uqrun.core.task import Task
 from uqrun.errors import Refusal, suggest
 from uqrun.models.dataflow import Call, calls_that_count, tensors_in
+from uqrun.models.example import device_of, example_input
 from uqrun.models.layers import named_backbone, output_layers
 
 MOST_POOLED_VALUES = 1024  # of a classifier's feature map
@@ -39,7 +40,7 @@ class FeatureLayer:
 
 def find_feature_layer(network: nn.Module, task: Task, name: str | None) -> FeatureLayer | None:
     """The module of that name or, without one, the end of the backbone if there is one."""
-    calls = calls_that_count(network, task)
+    calls = calls_that_count(network, task, example_input(task, device_of(network)))
     if name is not None:
         return _named(calls, task, name)
     runs = Counter(call.module for call in calls)

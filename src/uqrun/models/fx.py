@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from uqrun.core.task import Task
 from uqrun.models.copies import duplicate
-from uqrun.models.example import example_input_for
+from uqrun.models.example import example_input_for, trial_size_of
 from uqrun.models.replay import Replay
 from uqrun.models.weights import State
 
@@ -44,7 +45,10 @@ class SplitNetwork:
 
 def for_inference(network: nn.Module, task: Task) -> nn.Module:
     """The same function, with batch norm folded into the convolutions and channels last."""
-    return with_channels_last(_with_batch_norm_folded(network, task), task)
+    trial = replace(task, size=trial_size_of(network, task))
+    fast: Any = with_channels_last(_with_batch_norm_folded(network, trial), trial)
+    fast.trial_size = trial.size
+    return fast
 
 
 def copies_for_inference(network: nn.Module, states: list[State], task: Task) -> list[nn.Module]:
@@ -122,7 +126,9 @@ def _require_same_outputs(outputs: Tensor, network: nn.Module, x: Tensor) -> Non
     expected = network(x.clone())
     relative_tolerance = 1e-2 if x.is_cuda else 1e-4  # CUDA's convolutions may round to TF32
     tolerance = relative_tolerance * float(expected.abs().max())
-    torch.testing.assert_close(outputs, expected, rtol=0, atol=tolerance)
+    # torch.testing would take half a second to import what it needs.
+    if outputs.shape != expected.shape or not (outputs - expected).abs().max() <= tolerance:
+        raise RuntimeError("the outputs differ")
 
 
 class _Tracer(fx.Tracer):

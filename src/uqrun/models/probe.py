@@ -59,7 +59,7 @@ class FrozenBackbone(nn.Module):
             self._last = (x, self._look_up_or_run(x))
         return self._last[1]
 
-    @torch.compiler.disable
+    @torch._disable_dynamo  # torch.compiler.disable would import the compiler with this file
     @torch.no_grad()
     def _look_up_or_run(self, x: Tensor) -> Tensor:
         found = self.kept(x) if self.kept else None

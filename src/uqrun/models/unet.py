@@ -47,6 +47,8 @@ def _block(*widths: int, batch_norm: bool, dropout: float | None = None) -> nn.S
 class UNet(nn.Module):
     """The tensors keep this order so that TorchUncertainty's files load by position."""
 
+    trial_size = (32, 32)
+
     def __init__(
         self,
         in_channels: int,
