@@ -1,4 +1,4 @@
-"""Times uqrun beside TorchUncertainty, on a GPU if there is one, and prints a Markdown table.
+"""Times uqrun beside TorchUncertainty and pytorch-ood, on any GPU, and prints a Markdown table.
 
 It needs the `benchmark` extra. MNIST is read from --data-dir, or downloaded into it, unless
 --quick is given. The other data is generated.
@@ -22,13 +22,19 @@ Measures = dict[str, float]  # steady, cold, warm and memory
 
 SMALL = (256, 512)
 FULL = (1024, 2048)
-PACKAGES = ("uqrun", "torch", "torch-uncertainty", "lightning")
+STEADY = {
+    "dec": "an epoch (s)",
+    "train": "an epoch (s)",
+    "sample": "the test (s)",
+    "distances": "fitting and scoring (s)",
+}
+PACKAGES = ("uqrun", "torch", "torch-uncertainty", "lightning", "pytorch-ood")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Work:
     title: str
-    job: str  # dec, train or sample
+    job: str  # dec, train, sample or distances
     batch: int
     epochs: int = 0
     counts: dict[str, int] = field(default_factory=dict)  # the scenes in each split
@@ -52,6 +58,7 @@ ON_CPU = [
         batch=10,
         counts={"train": 1, "val": 2, "test": 10},
     ),
+    Work(title="`mahalanobis` and `knn` on MNIST, beside pytorch-ood", job="distances", batch=512),
 ]
 ON_GPU = [
     DEC,
@@ -96,7 +103,7 @@ def measure_uqrun(work: Work, data: Path, scratch: Path, overrides: list[str]) -
         f"output_dir={scratch}",
         "figures=false",
         "retrain=true",
-        "scores=[]",  # the peer has none that read features
+        "scores=[]",  # TorchUncertainty has none that read features
         f"trainer.batch_size={work.batch}",
         f"trainer.eval_batch_size={work.batch}",
         f"trainer.epochs={work.epochs}",
@@ -104,6 +111,8 @@ def measure_uqrun(work: Work, data: Path, scratch: Path, overrides: list[str]) -
     ]
     if work.job == "dec":
         command += ["experiment=mnist_dec", "shifts=[]", "dataset.ood=false"]
+    elif work.job == "distances":
+        command += ["dataset=mnist", "method=baseline", "scores=[mahalanobis,knn]"]
     else:
         method = "baseline" if work.job == "train" else "mc_dropout"
         command += ["dataset=muad", "dataset.check_counts=false", "dataset.test_sets=[]"]
@@ -113,7 +122,7 @@ def measure_uqrun(work: Work, data: Path, scratch: Path, overrides: list[str]) -
     if work.epochs:
         steady = seconds_per_later_epoch(scratch / "run/run.log")
     else:
-        steady = metrics["timings"]["test_s"]
+        steady = metrics["timings"]["evaluate_s" if work.job == "distances" else "test_s"]
     on_card = metrics["environment"].get("peak_bytes", 0) / 1e9
     memory = on_card or max(cold.gigabytes, warm.gigabytes)
     return {"steady": steady, "cold": cold.seconds, "warm": warm.seconds, "memory": memory}
@@ -130,9 +139,13 @@ def seconds_per_later_epoch(log: Path) -> float:
 
 def measure_peer(work: Work, setup: str, data: Path) -> Measures:
     """It has no cache, so its cold and warm commands are one."""
-    script = Path(__file__).with_name("benchmark_peer.py")
-    options = ["--size", *work.size, "--batch", work.batch, "--epochs", work.epochs]
-    timing = timed(sys.executable, script, work.job, setup, data, *options)
+    if work.job == "distances":
+        script, *arguments = ["benchmark_ood.py", setup, data]
+    else:
+        script, *arguments = ["benchmark_peer.py", work.job, setup, data]
+        arguments += ["--size", *work.size, "--epochs", work.epochs]
+    path = Path(__file__).with_name(script)
+    timing = timed(sys.executable, path, *arguments, "--batch", work.batch)
     reported = next(line for line in timing.output.splitlines() if line.startswith('{"steady"'))
     measures = {"cold": timing.seconds, "warm": timing.seconds, "memory": timing.gigabytes}
     return measures | json.loads(reported)
@@ -141,9 +154,10 @@ def measure_peer(work: Work, setup: str, data: Path) -> Measures:
 def copy_mnist(data_dir: Path, target: Path, scratch: Path) -> None:
     """The peer downloads MNIST again unless it finds it unpacked, so it gets a copy of its own."""
     places = [f"data_dir={data_dir}", f"output_dir={scratch}", f"cache_dir={scratch}"]
-    timed(installed("uqrun"), "dataset=mnist", "dataset.ood=false", "prepare=true", *places)
-    shutil.copytree(data_dir / "MNIST/raw", target)
-    for file in target.glob("*.gz"):
+    timed(installed("uqrun"), "dataset=fashion_mnist", "prepare=true", *places)  # which has both
+    for name in ("MNIST", "FashionMNIST"):
+        shutil.copytree(data_dir / name / "raw", target / name / "raw")
+    for file in target.rglob("*.gz"):
         timed("gunzip", "--force", file)
 
 
@@ -153,8 +167,8 @@ def measure(work: Work, args: argparse.Namespace, folder: Path) -> dict[str, Mea
     scratch = folder / "scratch"
     if work.job == "dec" and args.quick:
         write_digits(data / "MNIST/raw")
-    elif work.job == "dec":
-        copy_mnist(args.data_dir, data / "MNIST/raw", scratch)
+    elif work.job in ("dec", "distances"):
+        copy_mnist(args.data_dir, data, scratch)
     for split, count in work.counts.items():
         images = data / "MUAD_small" / split / "leftImg8bit"
         write_scenes(images, images.with_name("leftLabel"), count, work.file_size, classes=12)
@@ -173,7 +187,7 @@ def medians(repeats: list[Measures]) -> Measures:
 
 def print_lines(title: str, work: Work, sides: dict[str, Measures]) -> None:
     descriptions = {
-        "steady": "an epoch (s)" if work.epochs else "the test (s)",
+        "steady": STEADY[work.job],
         "cold": "command, cold cache (s)",
         "warm": "command, warm cache (s)",
         "memory": "peak memory (GB)",
@@ -196,7 +210,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path, default=os.environ.get("UQRUN_DATA", "data"))
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", choices=["dec", "train", "sample"])
+    parser.add_argument("--only", choices=list(STEADY))
     parser.add_argument("--quick", action="store_true", help="generated digits, and no large files")
     parser.add_argument("overrides", nargs="*", help="for uqrun's side, such as trainer.compile=on")
     args = parser.parse_args()
@@ -207,7 +221,8 @@ def main() -> None:
     print("| Work | Measure | Peer, plain | Peer, tuned | uqrun | Ratio |")
     print("| --- | --- | ---: | ---: | ---: | ---: |")
     for work in ON_GPU if card else ON_CPU:
-        if args.only not in (None, work.job) or (args.quick and work.file_size == FULL):
+        needs_real_or_large_files = work.job == "distances" or work.file_size == FULL
+        if args.only not in (None, work.job) or (args.quick and needs_real_or_large_files):
             continue
         title = work.title.replace("MNIST", "generated digits") if args.quick else work.title
         with tempfile.TemporaryDirectory() as folder:

@@ -51,6 +51,7 @@ def main() -> None:
     parser.add_argument("--risk", type=float, default=0.05)
     parser.add_argument("--draws", type=int, default=2000)
     args = parser.parse_args()
+    torch.set_num_threads(1)  # the arrays are small
 
     images = read_images(args.run_dir, pixels=SAMPLED_PIXELS // args.images)
     whole = sample_of(images)

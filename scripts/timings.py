@@ -1,7 +1,6 @@
-"""Times each feature through its command, on generated data of odd sizes, as a Markdown table.
+"""Times each feature through its command or call, on generated data of odd sizes, in Markdown.
 
-MNIST is read from $UQRUN_DATA or ./data, or downloaded there. Arguments choose among the parts:
-features, scaling and report.
+MNIST is read from $UQRUN_DATA or ./data, or downloaded there. Arguments choose among the parts.
 """
 
 import json
@@ -11,85 +10,155 @@ import tempfile
 from pathlib import Path
 
 from measuring import Timing, installed, run_uqrun, timed, write_scenes
+from other_layouts import write_bands, write_coco, write_manifest
 
-METHODS = ("baseline", "mc_dropout", "mcbn", "dec", "ensemble", "swag", "laplace", "tta")
+METHODS = sorted(path.stem for path in Path(__file__).parents[1].glob("conf/method/*.yaml"))
 SHIFTS = ("rotate", "noise", "blur", "brightness", "contrast", "fog", "pixelate", "jpeg")
-FITTED = ("calibration=temperature", "calibration=vector", "conformal=threshold", "conformal=aps")
+OPTIONS = (
+    "calibration=temperature",
+    "calibration=structured",
+    "conformal=aps",
+    "scores=[]",
+    "scores=[knn]",
+)
+UNTRAINED = ["trainer.epochs=0", "method=baseline"]
+FROM_PYTHON = {
+    "`uqrun.score`, 50,000 images of 1,000 classes": """
+logits = np.random.randn(500, 1000).astype(np.float32)
+uqrun.score((logits, np.random.randint(1000, size=500)) for _ in range(100))
+""",
+    "`uqrun.score`, 40 masks of 257x513 with 19 classes": """
+logits = np.random.randn(2, 19, 257, 513).astype(np.float32)
+uqrun.score((logits, np.random.randint(19, size=(2, 257, 513))) for _ in range(20))
+""",
+    "`uqrun.evaluate`, 20,000 images of 3x33x33, 10 draws": """
+layers = [nn.Conv2d(3, 16, 5, 4), nn.ReLU(), nn.Flatten(), nn.Dropout(), nn.Linear(1024, 7)]
+test = torch.utils.data.TensorDataset(torch.randn(20000, 3, 33, 33), torch.arange(20000) % 7)
+uqrun.evaluate(nn.Sequential(*layers), test, method="mc_dropout")
+""",
+}
+IMPORTS = "import numpy as np, torch, uqrun; from torch import nn"
 
 
 def show(title: str, timing: Timing, metrics: dict | None = None) -> None:
-    scoring = f"{metrics['timings']['evaluate_s']:.1f}" if metrics else ""
-    print(f"| {title} | {timing.seconds:.1f} | {scoring} | {timing.gigabytes:.2f} |", flush=True)
+    seconds = metrics["timings"] if metrics else {}
+    stages = [f"{seconds[name]:.1f}" if metrics else "" for name in ("evaluate_s", "test_s")]
+    cells = [title, f"{timing.seconds:.1f}", *stages, f"{timing.gigabytes:.2f}"]
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def run_in(root: Path, *overrides: str) -> tuple[Timing, dict]:
-    places = [f"cache_dir={root}/cache", f"output_dir={root}"]
-    return run_uqrun(root / "run", *places, "figures=false", *overrides)
+def places(root: Path) -> list[str]:
+    return [f"cache_dir={root}/cache", f"output_dir={root}", "figures=false"]
 
 
-def features(root: Path) -> None:
-    def run(title: str, *overrides: str) -> None:
-        show(title, *run_in(root, *overrides))
+def run(root: Path, title: str, *overrides: str) -> None:
+    shutil.rmtree(root / "run", ignore_errors=True)
+    show(title, *run_uqrun(root / "run", *places(root), *overrides))
 
+
+def mask_folder(root: Path, count: int, size: tuple[int, int], classes: int) -> list[str]:
+    """Writes one, and gives the settings that read it."""
+    folder = root / f"{count}_scenes"
+    write_scenes(folder / "images", folder / "masks", count, size, classes)
+    return ["dataset=mask_folder", f"dataset.root={folder}", f"dataset.classes={classes}"]
+
+
+def commands(root: Path) -> None:
     for name in ("uqrun", "uqrun-predict", "uqrun-report"):
         show(f"`{name} --help`", timed(installed(name), "--help"))
-    mnist = ["dataset=mnist", "dataset.ood=false", "trainer.epochs=0", "method=baseline"]
-    run("MNIST, first load", *mnist, "prepare=true")
-    run("MNIST, second load", *mnist, "prepare=true")
-    run("MNIST, baseline", *mnist)
-    run("MNIST, all 40 shifted sets", *mnist, f"shifts=[{','.join(SHIFTS)}]")
+    run(root, "The default job, with its plots", "figures=true")
+    run(root, "The same, with `scores=[]`", "figures=true", "retrain=true", "scores=[]")
+    mnist = ["dataset=mnist", "dataset.ood=false", *UNTRAINED]
+    run(root, "MNIST, first load", *mnist, "prepare=true")
+    run(root, "MNIST, baseline", *mnist)
+    run(root, "MNIST, all 40 shifted sets", *mnist, f"shifts=[{','.join(SHIFTS)}]")
 
-    images = root / "odd/images"
-    write_scenes(images, root / "odd/masks", count=100, size=(97, 131), classes=150)
-    masks = ["dataset=mask_folder", f"dataset.root={root}/odd", "dataset.classes=150"]
-    masks += ["trainer.epochs=0"]
+
+def methods(root: Path) -> None:
+    masks = [*mask_folder(root, 100, (97, 131), classes=150), *UNTRAINED]
     narrow = [*masks, "model.width=16"]
     for method in METHODS:
         brief = ["method.epochs=2"] if method == "swag" else []
-        run(f"Masks, `{method}`", *narrow, f"method={method}", *brief)
-    run("Masks, MC dropout, 100 draws", *narrow, "num_estimators=100")
-    run("Masks, MC dropout on `smp`", *masks, "model=smp", "model.pretrained=false")
-    for option in FITTED:
-        run(f"Masks, baseline, `{option}`", *narrow, "method=baseline", option)
-    run("Masks, baseline, with plots", *narrow, "method=baseline", "figures=true")
-
-    predict = [installed("uqrun-predict"), root / "run", images, "--out"]
-    show("`uqrun-predict`, 100 masks", timed(*predict, root / "pictures"))
+        run(root, f"Masks, `{method}`", *narrow, f"method={method}", *brief)
+    on_smp = ["model=smp", "model.pretrained=false", "method=mc_dropout"]
+    run(root, "Masks, `mc_dropout` on `smp`", *masks, *on_smp)
+    for option in OPTIONS:
+        run(root, f"Masks, `{option}`", *narrow, option)
+    sweep = ["-m", *narrow, "method=mc_dropout", "conformal=none,threshold,aps,raps"]
     show(
-        "`uqrun-predict --no-pictures`, 100 masks", timed(*predict, root / "bare", "--no-pictures")
+        "Masks, `mc_dropout`, four conformal options",
+        timed(installed("uqrun"), *sweep, *places(root)),
     )
 
+    predict = [installed("uqrun-predict"), root / "run", root / "100_scenes/images", "--out"]
+    show("`uqrun-predict`, 100 masks", timed(*predict, root / "pictures"))
+    show("The same, with `--no-pictures`", timed(*predict, root / "bare", "--no-pictures"))
 
-def scaling(root: Path) -> None:
-    height, width = 256, 384
-    for count in (400, 4000):
-        data = root / str(count)
-        write_scenes(data / "images", data / "masks", count, (height, width), classes=5)
-        command = ["dataset=mask_folder", f"dataset.root={data}", "dataset.classes=5"]
-        command += ["dataset.crop=[32,32]", "model.width=2", "method=baseline", "trainer.epochs=1"]
-        gigabytes = count * height * width * 5 / 1e9
-        title = f"{count:,} images ({gigabytes:.1f} GB decoded), first load, an epoch, the test"
-        show(title, *run_in(root, *command))
+
+def probe(root: Path) -> None:
+    """Its backbone is DINOv2-S with random weights, which cost as much as any."""
+    masks = mask_folder(root, 60, (333, 451), classes=9)
+    labels = ["dataset=manifest", f"dataset.file={write_manifest(root / 'labels', 400, (61, 83))}"]
+    for title, data in {"masks of 333x451": masks, "labels": labels}.items():
+        command = [*data, "model=probe", "model.pretrained=false", "trainer.epochs=5"]
+        for method in ("baseline", "ensemble", "mc_dropout"):
+            shutil.rmtree(root / "cache", ignore_errors=True)
+            run(
+                root,
+                f"The probe, {title}, `{method}`",
+                *command,
+                f"method={method}",
+                "retrain=true",
+            )
+
+
+def readers(root: Path) -> None:
+    manifest = write_manifest(root / "labels", 20_000, (61, 83))
+    first_loads = {
+        "a manifest of 20,000 JPEG files": ["dataset=manifest", f"dataset.file={manifest}"],
+        "COCO, 1,000 images": ["dataset=coco", f"dataset.root={write_coco(root / 'coco', 1000)}"],
+        "200 TIFF files with 13 bands of 16 bits": [
+            "dataset=mask_folder",
+            f"dataset.root={write_bands(root / 'bands', 200)}",
+            "dataset.classes=2",
+        ],
+    }
+    for title, data in first_loads.items():
+        run(root, f"First load of {title}", *data, "prepare=true")
+
+    tiny = ["model.width=2", "method=baseline", "trainer.epochs=1"]
+    large = mask_folder(root, 20, (1501, 2003), classes=5)
+    run(root, "20 images of 1501x2003, tiled", *large, *tiny, "dataset.tile=[256,256]")
+    run(root, "The same, scored at their labels", *large, *tiny)
+    for count in (200, 2000):
+        data = mask_folder(root, count, (256, 384), classes=5)
+        run(root, f"{count:,} images of 256x384", *data, *tiny, "dataset.crop=[32,32]")
+
+
+def python(_root: Path) -> None:
+    for title, code in FROM_PYTHON.items():
+        show(title, timed(sys.executable, "-c", IMPORTS + code))
 
 
 def report(root: Path) -> None:
     """Copies of one run that pass for 5 methods, 5 seeds and 20 learning rates."""
-    _, metrics = run_in(root, "trainer.epochs=1")
-    without_weights = shutil.ignore_patterns("*.safetensors")
+    _, metrics = run_uqrun(root / "run", *places(root), "trainer.epochs=1")
+    left_out = shutil.ignore_patterns("*.safetensors", "images")
     for number in range(500):
-        folder = shutil.copytree(root / "run", root / f"many/{number}", ignore=without_weights)
+        folder = shutil.copytree(root / "run", root / f"many/{number}", ignore=left_out)
         metrics["choices"]["method"] = METHODS[number % 5]
         metrics["config"]["seed"] = number // 5 % 5
         metrics["config"]["optimizer"]["lr"] = number // 25
+        metrics["checkpoints"][0] |= {"key": str(number), "weights": str(number)}
         (folder / "metrics.json").write_text(json.dumps(metrics))
     timing = timed(installed("uqrun-report"), root / "many", "--out", root / "report")
     show("`uqrun-report`, 500 runs", timing)
 
 
 def main() -> None:
-    parts = {"features": features, "scaling": scaling, "report": report}
-    print("| Work | Command (s) | Fitting and scoring (s) | Peak memory (GB) |")
-    print("| --- | ---: | ---: | ---: |")
+    parts = {part.__name__: part for part in (commands, methods, probe, readers, python, report)}
+    print("| Work | Command (s) | Fitting and scoring (s) | `test` alone (s) | Peak memory (GB) |")
+    print("| --- | ---: | ---: | ---: | ---: |")
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as folder:
             parts[name](Path(folder))

@@ -51,6 +51,10 @@ def test_the_examples_run(page, monkeypatch, capsys):
             assert re.search("Results: |Report: |Predicted |seed: ", capsys.readouterr().out)
 
 
+def as_anchor(heading):
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+
+
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for file, anchor in re.findall(
@@ -60,7 +64,7 @@ def test_links_lead_somewhere():
             assert target.exists(), (page.name, file)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-                assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (
+                assert anchor in [as_anchor(heading) for heading in headings], (
                     page.name,
                     anchor,
                 )

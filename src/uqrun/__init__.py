@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from uqrun.api.networks import evaluate
     from uqrun.predict import load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["evaluate", "load", "score"]
 
 # They are imported when they are first used, so that a command's --help need not wait for torch.

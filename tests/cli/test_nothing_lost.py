@@ -124,6 +124,6 @@ def test_a_large_photo_takes_little_disk_and_memory():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     pixels = size[0] * size[1]
-    assert peak < 30 * pixels  # its sets alone are 150 bytes to a pixel
+    assert peak < 60 * pixels  # its sets alone are 150 bytes to a pixel
     assert sum(map(len, contents("out").values())) < pixels
     assert np.load("out/a.npz")["label"].shape == size

@@ -18,7 +18,7 @@ def test_pooling_averages_probabilities():
 
 
 def test_pooling_keeps_the_logarithms_of_tiny_probabilities():
-    outputs = torch.randn(6, 500, 4, generator=torch.Generator().manual_seed(0)) * 100
+    outputs = torch.randn(6, 500, 4, generator=torch.Generator().manual_seed(0)) * 200
     found = pool(outputs, CrossEntropy(), inputs=None).log_probs
     exact = (outputs.double().log_softmax(2).logsumexp(0) - math.log(6)).float()
     assert exact.min() < -200

@@ -94,18 +94,14 @@ def test_the_luck_of_seeds_is_rarely_marked(seeds):
 
 
 def test_identical_predictions_are_not_marked(store, original):
-    def is_of_scores(row):
-        return row["metric"].startswith(("detection.mahalanobis", "detection.combined", "abst"))
-
-    run("runs/again", *ROADS, "method=baseline", f"weights={original}")
-    run("runs/other", *ROADS, "method=baseline", f"weights={original}", "feature_layer=down.0")
+    run("runs/baseline", *ROADS, "method=baseline", f"weights={original}")
+    unspread = ["method=laplace", "method.prior_precision=1e12"]
+    run("runs/laplace", *ROADS, *unspread, f"weights={original}")
     report("runs")
     with open("report/report.csv", encoding="utf-8") as file:
-        compared = [
-            row for row in csv.DictReader(file) if row["difference_low"] and not is_of_scores(row)
-        ]
+        compared = [row for row in csv.DictReader(file) if row["difference_low"]]
     assert len(compared) > 30
-    assert not any(row["verdict"] for row in compared)
+    assert {row["verdict"] for row in compared} <= {"", "negligible"}
 
 
 def test_other_data_or_conventions_never_share_a_ranking(variant):

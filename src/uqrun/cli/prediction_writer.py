@@ -150,7 +150,7 @@ def _write_labels(predicted: Predicted, task: Task, path: Path) -> None:
 
 def _write_image(image: Image.Image, path: Path) -> None:
     content = io.BytesIO()
-    image.save(content, "PNG", compress_level=3)
+    image.save(content, "PNG", compress_level=1)
     write_bytes(path, content.getbuffer())
 
 

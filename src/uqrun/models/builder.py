@@ -27,10 +27,11 @@ class ModelBuilder:
     freezes_backbone: bool = False
     convert: Callable[[nn.Module, Task], nn.Module] | None = None  # a method's change to it
 
-    def build(self, device: torch.device, member: int = 0) -> nn.Module:
-        """A new network in evaluation mode."""
+    def build(self, device: torch.device, member: int = 0, *, again: bool = False) -> nn.Module:
+        """A new network in evaluation mode. `again` says that one like it has been checked."""
         network = self.construct(member).to(device).eval()
-        _check_outputs(network, self.task, example_input_for(network, self.task))
+        if not (again and _is_own(network)):  # others may make layers in their first pass
+            _check_outputs(network, self.task, example_input_for(network, self.task))
         return network
 
     def construct(self, member: int = 0) -> nn.Module:
@@ -39,7 +40,7 @@ class ModelBuilder:
         if self.starts:
             self.starts[member % len(self.starts)](network)
         dropout.add_after(network, self.dropout_after, self.dropout_rate)
-        if not type(network).__module__.startswith("uqrun."):
+        if not _is_own(network):
             read_as_logits(network, self.task)
         if self.freezes_backbone or self.convert:  # they run it, to find its layers
             _check_outputs(network, self.task, example_input_for(network, self.task))
@@ -60,6 +61,10 @@ class ModelBuilder:
             kind = type(network).__name__
             raise Refusal(f"model._target_ must return a torch.nn.Module, but returned a {kind}.")
         return network
+
+
+def _is_own(network: nn.Module) -> bool:
+    return type(network).__module__.startswith("uqrun.")
 
 
 def supplied_to(target: Callable[..., object], task: Task) -> dict[str, object]:

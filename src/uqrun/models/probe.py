@@ -1,7 +1,7 @@
 """A frozen pretrained backbone from timm, with a linear head."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.fx
@@ -38,6 +38,22 @@ class Features(nn.Module):
         return last
 
 
+class _Result(NamedTuple):
+    x: Tensor
+    under_autocast: bool
+    features: Tensor
+
+    def is_for(self, x: Tensor) -> bool:
+        """Each member's set-up tries the same single image, several times over."""
+        if self.under_autocast != _is_autocast(x):
+            return False
+        return self.x is x or (len(x) == 1 and x.is_cpu and self.x.is_cpu and self.x.equal(x))
+
+
+def _is_autocast(x: Tensor) -> bool:
+    return torch.is_autocast_enabled(x.device.type)
+
+
 class FrozenBackbone(nn.Module):
     """It does not run for the input that it had last, nor for images whose features are `kept`."""
 
@@ -49,15 +65,15 @@ class FrozenBackbone(nn.Module):
         super().__init__()
         self.features = features.eval().requires_grad_(requires_grad=False)
         self.description = description  # with its weights, all that its outputs depend on
-        self._last: tuple[Tensor, Tensor] | None = None
+        self._last: _Result | None = None
 
     def train(self, mode: bool = True) -> "FrozenBackbone":
         return super().train(mode=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self._last is None or self._last[0] is not x:
-            self._last = (x, self._look_up_or_run(x))
-        return self._last[1]
+        if self._last is None or not self._last.is_for(x):
+            self._last = _Result(x, _is_autocast(x), self._look_up_or_run(x))
+        return self._last.features
 
     @torch._disable_dynamo  # torch.compiler.disable would import the compiler with this file
     @torch.no_grad()

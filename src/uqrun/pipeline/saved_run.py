@@ -38,7 +38,7 @@ Maps = dict[str, np.ndarray]
 
 OVERVIEW_SIDE = 512
 SCORE = "score."
-MOST_ENLARGED_VALUES = 2**28  # pixels times classes
+MOST_ENLARGED_VALUES = 2**27  # pixels times classes
 
 
 class Decided(NamedTuple):

@@ -91,7 +91,7 @@ class Trainer:
         # Hashed, not added, so that the ensembles of two seeds share no member.
         seed = digest(self.seed, member) if member else self.seed
         self.runtime.seed(seed, "initial")
-        network = self.builder.build(self.runtime.device, member)
+        network = self.builder.build(self.runtime.device, member, again=True)
         if self.given or not self.settings.epochs:
             state = self.given[member] if self.given else network.state_dict()
             key = digest(serialise(state))
