@@ -21,6 +21,8 @@ PAGES = [
     "predicting",
     "python",
     "report",
+    "guide-shipping",
+    "guide-paper",
 ]
 
 FROM_LIBRARIES = {"model=timm", "model=smp", "model=torchvision", "model=probe"}

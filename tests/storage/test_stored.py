@@ -38,7 +38,10 @@ def images_of(folder):
 
 def samples_masks(folder):
     """Then it is repeated only within the sampling error, since release 0.1 drew other masks."""
-    return read(folder / "metrics.json")["choices"]["method"] == "mc_dropout"
+    return (
+        folder.name.startswith("schema_1")
+        and read(folder / "metrics.json")["choices"]["method"] == "mc_dropout"
+    )
 
 
 @each_folder
@@ -55,6 +58,17 @@ def test_it_predicts_what_it_did(folder):
         assert sets.mean() == pytest.approx(expected["sets"].mean(), abs=0.1)
         is_randomised = "aps" in read(folder / "metrics.json")["choices"]["conformal"]
         assert (sets == expected["sets"]).mean() > (0.8 if is_randomised else 0.999)
+
+
+@pytest.mark.parametrize("folder", sorted(STORED.glob("schema_2*")), ids=lambda folder: folder.name)
+def test_it_decides_as_it_did(folder):
+    stored = read(folder / "metrics.json")["results"]["test"]
+    known = saved(folder)["labels"] >= 0
+    found = list(load(folder, "cpu").predict(images_of(folder)))
+    accepted = np.array([one.accept for one in found])[known]
+    flagged = np.array([one.unknown for one in found])[known]
+    assert accepted.mean() == pytest.approx(stored["abstention"]["coverage"], abs=0.01)
+    assert flagged.mean() == pytest.approx(stored["flagged"]["known"], abs=0.01)
 
 
 @each_folder
