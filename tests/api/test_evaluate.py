@@ -42,7 +42,15 @@ def figures(result):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("method", ["mc_dropout", "dec", "laplace", "tta"])
+@pytest.mark.parametrize(
+    "method",
+    [
+        "mc_dropout",
+        pytest.param("dec", marks=pytest.mark.slow),
+        pytest.param("laplace", marks=pytest.mark.slow),
+        pytest.param("tta", marks=pytest.mark.slow),
+    ],
+)
 @pytest.mark.parametrize("task", ["classification", "segmentation"])
 def test_a_runs_network_and_data_give_that_runs_metrics(task, method):
     fitted = {"method": method, "calibration": "temperature", "conformal": "aps"}

@@ -126,7 +126,9 @@ def test_per_class_sets_cover_a_class_of_two_in_a_hundred():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("sizing", ["dataset.size=[12,16]", "dataset.tile=[8,8]"])
+@pytest.mark.parametrize(
+    "sizing", ["dataset.size=[12,16]", pytest.param("dataset.tile=[8,8]", marks=pytest.mark.slow)]
+)
 def test_per_class_sets_of_masks_control_each_classs_missed_pixels(sizing):
     write_mask_folder(Path("data"), [("train", 12), ("val", 40), ("test", 2)])
     command = ["dataset=mask_folder", "dataset.root=data", "dataset.classes=3", *ROADS[2:], sizing]

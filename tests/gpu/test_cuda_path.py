@@ -13,7 +13,7 @@ import pytest
 import torch
 from commands import DIGITS, QUICK, ROADS, TASKS, options, read, run, saved
 from generated import write_image_folder, write_mask_folder, write_muad
-from on_gpu import EXACT, SMALL, trained
+from on_gpu import EXACT, SMALL, counting_replays, trained
 from pretend_gpu import card
 from safetensors.torch import load_file
 
@@ -29,11 +29,6 @@ pytestmark = pytest.mark.gpu
 
 def log_of(folder):
     return Path(folder, "run.log").read_text()
-
-
-def counting_replays():
-    replay = torch.cuda.CUDAGraph.replay
-    return mock.patch.object(torch.cuda.CUDAGraph, "replay", autospec=True, side_effect=replay)
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -77,7 +72,9 @@ def test_the_card_gives_the_metrics_of_the_cpu(task):
     assert auroc[1] == pytest.approx(auroc[0], abs=1e-3)
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize(
+    "task", ["classification", pytest.param("segmentation", marks=pytest.mark.slow)]
+)
 def test_every_method_runs_in_fp16(task):
     for method in options("method"):
         sampling = [f"method={method}", *QUICK.get(method, []), "num_estimators=2"]

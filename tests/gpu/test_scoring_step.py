@@ -5,9 +5,9 @@ from unittest import mock
 
 import numpy as np
 import pytest
-import torch
 from commands import DIGITS, QUICK, ROADS, TASKS, options, run, saved
 from generated import write_mask_folder
+from on_gpu import counting_replays
 from pretend_gpu import card
 
 from uqrun.evaluation.loop import Evaluator
@@ -20,15 +20,15 @@ IN_BATCHES = {
     "segmentation": "trainer.eval_batch_size=2",
     "classification": "trainer.eval_batch_size=7",
 }
+SLOW_METHODS = [
+    pytest.param(method, marks=pytest.mark.slow)
+    for method in options("method")
+    if not method.startswith("mc")
+]
 UNTRAINED = ["trainer.epochs=0", "trainer.precision=fp32", "num_estimators=2"]
 
 
-def counting_replays():
-    replay = torch.cuda.CUDAGraph.replay
-    return mock.patch.object(torch.cuda.CUDAGraph, "replay", autospec=True, side_effect=replay)
-
-
-@pytest.mark.parametrize("method", options("method"))
+@pytest.mark.parametrize("method", ["mc_dropout", "mcbn", *SLOW_METHODS])
 def test_a_graph_gives_the_predictions_of_plain_steps(method):
     task = "segmentation" if method in ("mc_dropout", "mcbn", "tta", "sngp") else "classification"
     command = [*TASKS[task], IN_BATCHES[task], *UNTRAINED, f"method={method}"]

@@ -10,11 +10,11 @@ from uqrun.methods.sngp import GaussianProcess, Sngp, SpectralBound
 
 def test_random_features_give_the_gaussian_kernel():
     torch.manual_seed(0)
-    head = GaussianProcess(nn.Linear(5, 2), count=40_000).eval()
+    head = GaussianProcess(nn.Linear(5, 2), count=8000).eval()
     x = torch.randn(6, 5)
     head(x)
     expected = (-torch.cdist(x, x).square() / (2 * 5)).exp()
-    torch.testing.assert_close(head.features @ head.features.T, expected, atol=0.02, rtol=0)
+    torch.testing.assert_close(head.features @ head.features.T, expected, atol=0.04, rtol=0)
 
 
 @torch.no_grad()

@@ -222,6 +222,7 @@ def test_a_wrong_name_is_refused(overrides, message):
     assert message in refused(*overrides)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", sorted(set(MODEL_ARCHITECTURES_MAPPING) - {"dpt"}))
 def test_sampling_runs_the_encoder_of_any_smp_architecture_once(architecture):
     task = make_task(segmentation=True, size=(128, 128))

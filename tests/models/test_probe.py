@@ -33,7 +33,9 @@ def images_in(calls):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize(
+    "task", ["segmentation", pytest.param("classification", marks=pytest.mark.slow)]
+)
 def test_every_method_works_and_its_folder_is_all_that_it_needs(task):
     write(task)
     for method in options("method"):

@@ -80,6 +80,7 @@ def test_it_alone_gives_its_results(folder):
     assert found["test"]["nll"] == pytest.approx(stored["test"]["nll"], abs=tolerance)
 
 
+@pytest.mark.slow
 @each_folder
 def test_it_is_reported_with_its_intervals_and_plots(folder):
     call("uqrun-report", folder, "--out", "report")
@@ -92,6 +93,7 @@ def test_it_is_reported_with_its_intervals_and_plots(folder):
     assert expected <= {path.stem for path in Path("report").rglob("*.png")}
 
 
+@pytest.mark.slow
 @each_folder
 def test_its_weights_give_its_results(folder):
     stored = read(folder / "metrics.json")

@@ -3,6 +3,7 @@
 import sys
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import pretend_gpu
 import pytest
@@ -25,6 +26,11 @@ def trained(folder, *overrides):
     lines = Path(folder, "history.jsonl").read_text().splitlines()
     curve = [line.partition('"epoch"')[2] for line in lines]
     return Path(folder, "weights.safetensors").read_bytes(), curve
+
+
+def counting_replays():
+    replay = torch.cuda.CUDAGraph.replay
+    return mock.patch.object(torch.cuda.CUDAGraph, "replay", autospec=True, side_effect=replay)
 
 
 NO_CARD = 77

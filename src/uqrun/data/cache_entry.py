@@ -62,9 +62,7 @@ class CacheEntry:
             self.identities = index["identities"]
             self.decoded_hashes = index["decoded_hashes"]
             self.label_counts = LabelCounts(*index["label_counts"])
-            self.label_sizes = (
-                index["label_sizes"].reshape(-1, 2).astype(int)
-            )  # 1x1 in classification
+            self.label_sizes = index["label_sizes"].reshape(-1, 2).astype(int)  # 1x1 for a label
             self.palette = index["palette"]
             self.unreadable = index["unreadable"].tolist()
             self.problems = index["problems"].tolist()
@@ -115,17 +113,8 @@ class CacheEntry:
 
 
 def write_entry(folder: Path, task: Task, chunks: Iterable[Chunk]) -> None:
-    index: dict[str, list] = {
-        key: []
-        for key in (
-            "names",
-            "identities",
-            "decoded_hashes",
-            "label_sizes",
-            "unreadable",
-            "problems",
-        )
-    }
+    keys = ("names", "identities", "decoded_hashes", "label_sizes", "unreadable", "problems")
+    index: dict[str, list] = {key: [] for key in keys}
     palette: set[tuple[int, ...]] = set()
     label_counts = [np.zeros((3, 0), np.int64)]
     with (folder / IMAGES).open("wb") as image_file, (folder / LABELS).open("wb") as label_file:

@@ -70,9 +70,7 @@ def _jpeg(images: Tensor, severity: int, _noise: ImageNoise) -> Tensor:
         picture.save(file, "JPEG", quality=JPEG_QUALITIES[severity])
         return np.atleast_3d(np.asarray(Image.open(file)))
 
-    originals = (
-        images.clamp(0, 255).byte().movedim(1, -1).cpu().numpy()
-    )  # the codec runs on the CPU
+    originals = images.clamp(0, 255).byte().movedim(1, -1).cpu().numpy()
     copies = np.array([recoded(pixels) for pixels in originals])
     return torch.from_numpy(copies).movedim(-1, 1).to(images)
 

@@ -17,8 +17,8 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 @dataclass(frozen=True)
 class Splits:
     train: ImageSet
-    val: ImageSet  # picks the epoch, and fits calibrators and abstention
-    calib: ImageSet  # fits conformal thresholds
+    val: ImageSet  # picks the epoch, and fits calibrators
+    calib: ImageSet  # fits the thresholds that come with a guarantee
     tests: dict[str, ImageSet]  # `test` comes first
     drawn_from_train: tuple[str, ...]  # the splits that share the data set's training images
 
@@ -66,11 +66,9 @@ class Splitting:
         else:
             assert test is not None
             train = _none_of(test)
-        calib, val = (
-            _split_off(held_out, 0.5, random, by_class=False)
-            if held_out
-            else (_none_of(test), _none_of(test))
-        )
+        calib = val = _none_of(test)
+        if held_out:
+            calib, val = _split_off(held_out, 0.5, random, by_class=False)
         return Splits(
             train,
             val,

@@ -30,7 +30,7 @@ class ModelBuilder:
     def build(self, device: torch.device, member: int = 0, *, again: bool = False) -> nn.Module:
         """A new network in evaluation mode. `again` says that one like it has been checked."""
         network = self.construct(member).to(device).eval()
-        if not (again and _is_own(network)):  # others may make layers in their first pass
+        if not (again and is_own_network(network)):  # others may make layers in their first pass
             _check_outputs(network, self.task, example_input_for(network, self.task))
         return network
 
@@ -40,7 +40,7 @@ class ModelBuilder:
         if self.starts:
             self.starts[member % len(self.starts)](network)
         dropout.add_after(network, self.dropout_after, self.dropout_rate)
-        if not _is_own(network):
+        if not is_own_network(network):
             read_as_logits(network, self.task)
         if self.freezes_backbone or self.convert:  # they run it, to find its layers
             _check_outputs(network, self.task, example_input_for(network, self.task))
@@ -63,7 +63,7 @@ class ModelBuilder:
         return network
 
 
-def _is_own(network: nn.Module) -> bool:
+def is_own_network(network: nn.Module) -> bool:
     return type(network).__module__.startswith("uqrun.")
 
 

@@ -199,10 +199,8 @@ def _before_dense_layers(
     maps = [call for call in hidden if [len(shape) for shape in call.output_shapes] == [4]]
     maps = [call for call in maps if call.mark & first.sources]
     if maps and first.input_shapes[0].numel() > MOST_POOLED_VALUES:
-        channels = maps[-1].output_shapes[0][1]
-        if (
-            first.input_shapes[0].numel() > channels
-            and first.input_shapes[0].numel() % channels == 0
-        ):
+        _, channels, _, _ = maps[-1].output_shapes[0]
+        cells, rest = divmod(first.input_shapes[0].numel(), channels)
+        if cells > 1 and not rest:
             return FeatureLayer(maps[-1].name)
     return FeatureLayer(first.name, reads_input=True)

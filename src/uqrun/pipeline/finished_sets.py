@@ -11,8 +11,10 @@ import numpy as np
 
 import uqrun
 from uqrun.config.plan import Plan
+from uqrun.config.recipe import module_of_target
 from uqrun.storage.files import DAMAGE, digest, file_digest, read_arrays, write_arrays
 from uqrun.training.trainer import Trainer
+from uqrun.training.user_code import code_digests
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +51,7 @@ class FinishedSets:
         own_code = sorted(Path(uqrun.__file__).parent.rglob("*.py"))
         key = digest(
             plan.config,
-            [plan.scoring_code, *map(file_digest, own_code)],
+            [plan.scoring_code, _code_of_own_metrics(plan.config), *map(file_digest, own_code)],
             [provenance.weights for provenance in trainer.provenance.values()],
             plan.restored and plan.restored.metrics["finished_at"],
             [
@@ -96,3 +98,8 @@ class FinishedSets:
     def _file(self, name: str) -> Path:
         assert self.folder
         return self.folder / f"{digest(name)}.npz"
+
+
+def _code_of_own_metrics(config: dict[str, Any]) -> dict[str, str]:
+    modules = map(module_of_target, config["extra_metrics"].values())
+    return code_digests(module for module in modules if not module.startswith("torchmetrics"))

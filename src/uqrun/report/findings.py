@@ -1,10 +1,10 @@
 """The few sentences with which a report opens: which row is best, by how much, and at what cost."""
 
+from uqrun.errors import some_of
 from uqrun.report.columns import Column, column, scores_in
 from uqrun.report.comparison import Study, Table
 from uqrun.report.rows import Row
 
-MOST_NAMED = 3
 NOTABLE_COST = 1.2  # times another row's
 
 
@@ -22,7 +22,7 @@ def findings(study: Study, scores: list[str] | None = None) -> list[str]:
     for row in test.rows:
         missed = [name for run in row.runs for name in run.results["test"]["never_predicted"]]
         if missed:
-            sentences.append(f"{row.label} never predicts {_some(list(dict.fromkeys(missed)))}.")
+            sentences.append(f"{row.label} never predicts {some_of(dict.fromkeys(missed))}.")
     return sentences
 
 
@@ -67,7 +67,7 @@ def _ranking(rows: list[Row], metric: Column, test: Table) -> str:
         f"{rival.label}, {_cost(best, rival, test)}."
     )
     if tied := [other.label for other in others if other not in beaten]:
-        words += f" It is not clearly ahead of {_some(tied)}."
+        words += f" It is not clearly ahead of {some_of(tied)}."
     return words
 
 
@@ -82,7 +82,7 @@ def _without_a_winner(leader: Row, others: list[Row], metric: Column) -> str:
     ]
     words = f"nothing separates the methods ({span})."
     if marked:
-        words = f"no method is clearly best ({span}), but {_some(marked)}."
+        words = f"no method is clearly best ({span}), but {some_of(marked)}."
     if not all(leader.may_be_marked_against(other) for other in others):
         words += (
             f" {leader.label} leads, but it takes three seeds of each on the same training data "
@@ -105,8 +105,3 @@ def _cost(row: Row, rival: Row, test: Table) -> str:
 
 def _shown(value: float, metric: Column) -> str:
     return f"{metric.show(value)}%"
-
-
-def _some(names: list[str]) -> str:
-    rest = len(names) - MOST_NAMED
-    return ", ".join(names[:MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")

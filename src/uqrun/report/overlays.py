@@ -81,7 +81,9 @@ def prediction_picture(task: Task, maps: PredictionMaps) -> Image.Image:
     counts = np.bincount(labels.ravel())
     commonest = [label for label in np.argsort(-counts)[:MOST_KEYS] if counts[label]]
     keys: list[Key] = [(task.classes[label], class_colors(task)[label]) for label in commonest]
-    keys += [("too unsure", WRONG_COLOR), ("unknown", FLAGGED_COLOR)][: 1 + bool(flagged.any())]
+    keys.append(("too unsure", WRONG_COLOR))
+    if flagged.any():
+        keys.append(("unknown", FLAGGED_COLOR))
     return _laid_out(panels, keys)
 
 

@@ -154,7 +154,8 @@ def _titled(
     lines: list[list[TextCell]],
     further_names: Sequence[str] = (),
 ) -> TextTable:
-    names = ["Method", *["Against"] * _has_several_baselines(table), *further_names]
+    names = ["Method", "Against"] if _has_several_baselines(table) else ["Method"]
+    names += further_names
     result = table.rows[0].first_run.results[table.test_set]
     heading = ", ".join(filter(None, [table.test_set, topic]))
     notes = list(result["notes"])
@@ -180,7 +181,7 @@ def _notes_on_decisions(table: Table) -> list[str]:
         for note in run.metrics["decisions"]["notes"]:
             labels[note].append(label)
     return [
-        note if len(rows) == len(runs) else f"in a run of {some_of([*dict.fromkeys(rows)])}, {note}"
+        note if len(rows) == len(runs) else f"in a run of {some_of(dict.fromkeys(rows))}, {note}"
         for note, rows in labels.items()
     ]
 

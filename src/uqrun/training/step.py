@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from uqrun.core.task import Task
 from uqrun.data.dataset import Data
 from uqrun.errors import Refusal
+from uqrun.models.builder import is_own_network
 from uqrun.models.layers import backbone_parameters
 from uqrun.runtime.device import Runtime
 from uqrun.runtime.graphs import GraphedStep, is_capturable
@@ -59,12 +60,11 @@ class TrainingStep:
         )
         self._loss_and_weight = torch.zeros(2, dtype=torch.float64, device=runtime.device)
 
-        is_own_network = type(self._network).__module__.startswith("uqrun.")
+        parts = (*objective.modules(), objective.hook, optimizer)
         speed_ups = acceleration.choose(
             settings.compile,
             runtime,
-            capturable=is_own_network
-            and is_capturable(*objective.modules(), objective.hook, optimizer),
+            capturable=is_own_network(self._network) and is_capturable(*parts),
             pixels=epochs * len(data.training_windows) * math.prod(data.task.size),
         )
         forward = with_averaged_gradients(objective, runtime)
