@@ -1,5 +1,7 @@
 """What every method must pass. A new option in conf/method joins by itself."""
 
+import math
+
 import pytest
 from commands import QUICK, TASKS, options, read, run
 
@@ -20,6 +22,16 @@ def test_every_method_runs_on_both_tasks(task, method):
     scores = metrics["results"]["ood"]["detection"].keys()
     assert scores >= {"vacuity" if method == "dec" else "energy", "mahalanobis", "combined"}
     assert read("run/status.json")["state"] == "finished"
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("method", options("method"))
+def test_every_method_runs_in_the_cpus_bf16(task, method):
+    """The CPU's autocast covers other operations than CUDA's does."""
+    sampling = [f"method={method}", *QUICK.get(method, []), "num_estimators=2"]
+    fitted = ["calibration=structured", "conformal=aps", "scores=[combined,knn]"]
+    metrics = run("run", *TASKS[task], *sampling, *fitted, "trainer.precision=bf16", "trainer.epochs=1")
+    assert metrics["results"]["test"]["nll"] < 2 * math.log(len(metrics["task"]["classes"]))
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -35,7 +35,7 @@ def test_it_opens_with_the_best_method_its_lead_and_its_cost(runs):
     assert text.splitlines()[2].startswith("- Accuracy")
     calibration = sentence(text, "Calibration")
     assert "is best, with an ECE of" in calibration
-    assert "points better than tta, at no greater cost" in calibration
+    assert "points better than tta, at little or no further cost" in calibration
     assert "not clearly ahead of" in calibration
     assert "has the highest AUPR" in sentence(text, "Finding unknowns in ood")
     assert "is best" in Path("report/report.html").read_text("utf-8")

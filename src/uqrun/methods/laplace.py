@@ -140,7 +140,7 @@ def weight_matrix(layer: Layer) -> Tensor:
 def _apply(layer: Layer, offset: Offset, x: Tensor) -> Tensor:
     """What the offset adds to the layer's outputs."""
     if isinstance(layer, nn.Linear):
-        return torch.linalg.multi_dot([_feature_vectors(layer, x), *offset])
+        return torch.linalg.multi_dot([_feature_vectors(layer, x).float(), *offset])
     matrix = functools.reduce(torch.matmul, offset).T
     if layer.bias is None:
         return layer._conv_forward(x, matrix.reshape(layer.weight.shape), None)

@@ -100,7 +100,7 @@ def _cost(row: Row, rival: Row, test: Table) -> str:
         for stage, (seconds, other) in times.items()
         if other and seconds / other >= NOTABLE_COST
     ]
-    return f"and takes {' and '.join(dearer)}" if dearer else "at no greater cost in time"
+    return f"and takes {' and '.join(dearer)}" if dearer else "at little or no further cost in time"
 
 
 def _shown(value: float, metric: Column) -> str:
