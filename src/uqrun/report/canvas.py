@@ -12,10 +12,10 @@ from matplotlib.lines import Line2D
 from uqrun.report.comparison import Table
 from uqrun.report.rows import Row
 
-# From Paul Tol's colour-blind-safe muted scheme.
+# From Paul Tol's colour-blind-safe schemes.
 METHOD_COLORS = {
     "baseline": "#000000",
-    "mc_dropout": "#332288",
+    "mc_dropout": "#0077BB",
     "mcbn": "#88CCEE",
     "dec": "#CC6677",
     "ensemble": "#117733",
