@@ -71,7 +71,7 @@ class Counts:
 class Abstention:
     def __init__(self, val: HeldOutSample, calib: HeldOutSample, unknown_above: float) -> None:
         quantiles = np.quantile(val.error_log_odds.numpy(), COVERAGES[:-1], method="inverted_cdf")
-        self.thresholds = np.append(np.unique(quantiles), np.inf)
+        self.thresholds = np.array([*np.unique(quantiles).tolist(), math.inf])
         self.clustered = any(one.units < len(one.unit) for one in (val, calib))
         self.units = calib.units
         self.on_val, self.on_calib = (
