@@ -30,7 +30,9 @@ def test_every_method_runs_in_the_cpus_bf16(task, method):
     """The CPU's autocast covers other operations than CUDA's does."""
     sampling = [f"method={method}", *QUICK.get(method, []), "num_estimators=2"]
     fitted = ["calibration=structured", "conformal=aps", "scores=[combined,knn]"]
-    metrics = run("run", *TASKS[task], *sampling, *fitted, "trainer.precision=bf16", "trainer.epochs=1")
+    metrics = run(
+        "run", *TASKS[task], *sampling, *fitted, "trainer.precision=bf16", "trainer.epochs=1"
+    )
     assert metrics["results"]["test"]["nll"] < 2 * math.log(len(metrics["task"]["classes"]))
 
 
