@@ -30,6 +30,7 @@ FROM_LIBRARIES = {"model=timm", "model=smp", "model=torchvision", "model=probe"}
 BLOCK = re.compile(r"(?:`(\S+)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES)
 def test_the_examples_run(page, monkeypatch, capsys):
     monkeypatch.syspath_prepend(Path.cwd())

@@ -72,9 +72,8 @@ def test_the_card_gives_the_metrics_of_the_cpu(task):
     assert auroc[1] == pytest.approx(auroc[0], abs=1e-3)
 
 
-@pytest.mark.parametrize(
-    "task", ["classification", pytest.param("segmentation", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("task", TASKS)
 def test_every_method_runs_in_fp16(task):
     for method in options("method"):
         sampling = [f"method={method}", *QUICK.get(method, []), "num_estimators=2"]

@@ -59,18 +59,8 @@ def pretrained_timm(monkeypatch):
     monkeypatch.setattr("timm.models._builder.load_pretrained", lambda *_, **__: None)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "vit",
-        "segformer",
-        *(
-            pytest.param(name, marks=pytest.mark.slow)
-            for name in NETWORKS
-            if name not in ("vit", "segformer")
-        ),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NETWORKS)
 def test_every_method_works_or_says_why_not(name):
     if name == "segformer":
         write_segformer()

@@ -32,10 +32,9 @@ def images_in(calls):
     return sum(len(call.args[1]) for call in calls.call_args_list if len(call.args[1]) > 2)
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
-@pytest.mark.parametrize(
-    "task", ["segmentation", pytest.param("classification", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("task", TASKS)
 def test_every_method_works_and_its_folder_is_all_that_it_needs(task):
     write(task)
     for method in options("method"):

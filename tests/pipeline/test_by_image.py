@@ -49,6 +49,7 @@ def test_every_set_has_a_line_for_each_image(store):
     assert table(folder="ranks")["prediction"] == table()["prediction"]
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 @pytest.mark.parametrize("sizing", ["", "dataset.size=[6,8]", "dataset.tile=[8,8]"])
 def test_whole_masks_get_their_dice_and_scores_however_they_are_cut_up(sizing):

@@ -81,6 +81,7 @@ def test_the_predictions_are_those_of_plain_torch_at_each_masks_size(way):
         np.testing.assert_allclose(found["probs"][inner], logits[0].softmax(0)[inner], atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 @pytest.mark.parametrize("way", WAYS)
 def test_the_metrics_are_those_of_all_the_pixels(way):

@@ -113,6 +113,7 @@ def test_its_weights_give_its_results(folder):
     assert found["fingerprint"] == stored["results"]["test"]["fingerprint"]
 
 
+@pytest.mark.slow
 @each_folder
 def test_it_shares_a_row_with_a_new_run_of_its_recipe(folder):
     overrides = overrides_of(folder)

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import socket
 import time
 from functools import partial
@@ -12,6 +13,7 @@ from commands import ROADS, call, read
 
 def _child(function, environment, folder, log):
     os.setsid()
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests themselves may run under nohup
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)

@@ -126,6 +126,7 @@ CHANGES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_the_key_changes_exactly_when_the_weights_could(project, seed):
     """Each run has an empty store, so that equal weights are found by training, not by reuse."""
