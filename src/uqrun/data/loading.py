@@ -38,8 +38,8 @@ def load(
         splits = dataset.splitting.split({"test": first})
     else:
         listing = list_splits(dataset.reader, task, dataset.directories)
-        for name in dataset.named_tests.keys() & {*listing.sources, *listing.missing}:
-            raise Refusal(f"tests.{name}: the data set has a split of that name. Rename it.")
+        if taken := dataset.named_tests.keys() & {*listing.sources, *listing.missing}:
+            raise Refusal(f"tests.{min(taken)}: the data set has a split of that name. Rename it.")
         splits = _own_splits(dataset, task, listing, given, memory, screening)
         used = SplitMemory.of(splits).used() | (memory.used() if memory else {})
         named = _named_tests(dataset, task, used, screening)

@@ -82,8 +82,8 @@ def _folded(row: list[str]) -> list[str]:
 def _check_header(
     file: Path, row: list[str], places: dict[Column, int], given: dict[Column, str]
 ) -> None:
-    for column in given.keys() - places.keys():
-        raise Refusal(f"dataset.columns: {file} has no column {given[column]}.")
+    if absent := given.keys() - places.keys():
+        raise Refusal(f"dataset.columns: {file} has no column {given[min(absent)]}.")
     cells = _folded(row)
     for place in places.values():
         if cells.count(cells[place]) > 1:

@@ -77,7 +77,8 @@ class Coco(OwnReader):
     def find(self) -> Found:
         labels = {name: label for label, name in enumerate(self.describe().classes)}
         labels |= dict.fromkeys(self._unknown, OOD)
-        for name in sorted(self._used - labels.keys()):
+        if unlisted := self._used - labels.keys():
+            name = min(unlisted)
             raise Refusal(f"The category {name} is in none of dataset.classes and ood_classes.")
         items: dict[str, list[Item]] = defaultdict(list)
         for file in self._contents:
@@ -103,7 +104,8 @@ class Coco(OwnReader):
     @cached_property
     def _unknown(self) -> list[str]:
         names = distinct_names("ood_classes", self.ood_classes)
-        for name in set(names) - self._used:
+        if absent := set(names) - self._used:
+            name = min(absent)
             hint = suggest(name, self._used)
             raise Refusal(f"dataset.ood_classes: there is no category {name}. {hint}")
         return names
