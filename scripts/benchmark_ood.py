@@ -8,7 +8,8 @@ from pathlib import Path
 
 import torch
 from pytorch_ood.detector import KNN, Mahalanobis
-from pytorch_ood.utils import OODMetrics, extract_features
+from pytorch_ood.metrics import OODMetrics
+from pytorch_ood.utils import extract_features
 from torch import nn
 from torch.utils.data import DataLoader, Subset
 from torchvision import datasets, transforms
