@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from pydantic import ConfigDict, ValidationError, create_model
 
 from uqrun.config import registry
+from uqrun.core.built_in import is_built_in
 from uqrun.errors import Refusal, suggest
 from uqrun.training.user_code import remember_imports
 
@@ -44,10 +45,6 @@ def instantiate(group: str, node: Node, kind: type[T]) -> T:
             f"{kind.__module__}.{kind.__name__}."
         )
     return built
-
-
-def is_built_in(target: Target) -> bool:
-    return getattr(target, "__module__", "").startswith("uqrun.")
 
 
 def parameter_names(target: Target) -> set[str]:

@@ -3,7 +3,8 @@
 import sys
 
 from uqrun.config.given_weights import GivenWeights
-from uqrun.config.instantiate import Node, is_built_in, resolve
+from uqrun.config.instantiate import Node, resolve
+from uqrun.core.built_in import is_built_in
 from uqrun.core.task import Task
 from uqrun.models.probe import Probe
 

@@ -11,7 +11,6 @@ from uqrun.config.instantiate import (
     Target,
     checked_arguments,
     instantiate,
-    is_built_in,
     not_a_setting,
     parameter_names,
     resolve,
@@ -19,6 +18,7 @@ from uqrun.config.instantiate import (
 )
 from uqrun.config.scores import build_scores
 from uqrun.config.starting_weights import StartingWeights
+from uqrun.core.built_in import is_built_in
 from uqrun.core.task import Task
 from uqrun.data.augment import Augmentation
 from uqrun.data.dataset import Dataset, Preprocessing

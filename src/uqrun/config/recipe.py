@@ -15,8 +15,9 @@ import torch
 from torch import nn
 
 from uqrun.config import registry
-from uqrun.config.instantiate import Node, is_built_in, resolve
+from uqrun.config.instantiate import Node, resolve
 from uqrun.config.scores import nodes_of
+from uqrun.core.built_in import is_built_in
 from uqrun.core.task import Task
 from uqrun.data.augment import Augmentation
 from uqrun.losses.base import Loss

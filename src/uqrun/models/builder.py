@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from uqrun.core.built_in import is_built_in
 from uqrun.core.prediction import are_probabilities
 from uqrun.core.task import Task
 from uqrun.errors import Refusal
@@ -30,7 +31,8 @@ class ModelBuilder:
     def build(self, device: torch.device, member: int = 0, *, again: bool = False) -> nn.Module:
         """A new network in evaluation mode. `again` says that one like it has been checked."""
         network = self.construct(member).to(device).eval()
-        if not (again and is_own_network(network)):  # others may make layers in their first pass
+        # A user's network may make layers in its first pass, so it always gets one.
+        if not (again and is_built_in(type(network))):
             _check_outputs(network, self.task, example_input_for(network, self.task))
         return network
 
@@ -40,7 +42,7 @@ class ModelBuilder:
         if self.starts:
             self.starts[member % len(self.starts)](network)
         dropout.add_after(network, self.dropout_after, self.dropout_rate)
-        if not is_own_network(network):
+        if not is_built_in(type(network)):
             read_as_logits(network, self.task)
         if self.freezes_backbone or self.convert:  # they run it, to find its layers
             _check_outputs(network, self.task, example_input_for(network, self.task))
@@ -61,10 +63,6 @@ class ModelBuilder:
             kind = type(network).__name__
             raise Refusal(f"model._target_ must return a torch.nn.Module, but returned a {kind}.")
         return network
-
-
-def is_own_network(network: nn.Module) -> bool:
-    return type(network).__module__.startswith("uqrun.")
 
 
 def supplied_to(target: Callable[..., object], task: Task) -> dict[str, object]:

@@ -8,16 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from uqrun.calibration.decisions import Decisions, Rule, restored_decisions
-from uqrun.config.instantiate import is_built_in
 from uqrun.config.parts import PredictionParts
 from uqrun.config.plan import SCORES
+from uqrun.core.built_in import is_built_in
 from uqrun.core.geometry import normalise
 from uqrun.core.noise import ImageNoise, drawing_from
 from uqrun.core.prediction import Pass, Prediction, concatenate, pool
 from uqrun.core.task import Task
 from uqrun.evaluation.batches import Resample
 from uqrun.evaluation.loop import Predict
-from uqrun.models.builder import is_own_network
 from uqrun.models.example import example_input
 from uqrun.models.weights import State, on_cpu, serialise, under_prefix, with_prefix
 from uqrun.pipeline import draw_checks
@@ -186,7 +185,7 @@ class Predictor:
         self.scorer.tap(network)
         self.method.setup(network, state, self.task)
 
-        has_only_own_code = is_own_network(network) and is_built_in(type(self.method))
+        has_only_own_code = is_built_in(type(network)) and is_built_in(type(self.method))
         self._one_at_a_time = not has_only_own_code and draw_checks.depend_on_more_than_the_image(
             self._pool, self.task, self.runtime
         )

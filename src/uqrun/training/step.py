@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from uqrun.core.built_in import is_built_in
 from uqrun.core.task import Task
 from uqrun.data.dataset import Data
 from uqrun.errors import Refusal
-from uqrun.models.builder import is_own_network
 from uqrun.models.layers import backbone_parameters
 from uqrun.runtime.device import Runtime
 from uqrun.runtime.graphs import GraphedStep, is_capturable
@@ -64,7 +64,7 @@ class TrainingStep:
         speed_ups = acceleration.choose(
             settings.compile,
             runtime,
-            capturable=is_own_network(self._network) and is_capturable(*parts),
+            capturable=is_built_in(type(self._network)) and is_capturable(*parts),
             pixels=epochs * len(data.training_windows) * math.prod(data.task.size),
         )
         forward = with_averaged_gradients(objective, runtime)
