@@ -5,10 +5,12 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import torch
 from commands import QUICK, call, options, run, saved
 from generated import write_image_folder, write_mask_folder
 
 import uqrun
+from uqrun.models.dropout import QuickDropout
 from uqrun.models.probe import Features
 
 PROBE = ["model=probe", "model.name=test_vit", "model.pretrained=false", "model.min_size=48"]
@@ -84,3 +86,16 @@ def test_it_takes_tiles_and_a_convolutional_backbone():
     write("segmentation")
     command = [*TASKS["segmentation"], "model.name=test_resnet", "dataset.tile=[8,8]"]
     assert run("run", *command, "trainer.epochs=2")["results"]["test"]["count"] == 4 * 12 * 16
+
+
+@pytest.mark.parametrize("rate", [0.001, 0.1, 0.5, 0.9])
+def test_its_dropout_drops_each_unit_alone_and_at_the_rate(rate):
+    torch.manual_seed(0)
+    x = torch.ones(1001, 999)
+    outputs = QuickDropout(rate)(x)
+    assert outputs.unique().tolist() == pytest.approx([0, 1 / (1 - rate)])
+    dropped = (outputs == 0).flatten()[:-3].view(-1, 4).double()  # four share a random number
+    deviation = (rate * (1 - rate) / len(dropped)) ** 0.5
+    np.testing.assert_allclose(dropped.mean(dim=0), rate, atol=4 * deviation)
+    np.testing.assert_allclose(dropped.T.corrcoef(), np.eye(4), atol=0.01)
+    assert QuickDropout(rate).eval()(x).equal(x)

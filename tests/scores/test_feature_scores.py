@@ -22,8 +22,10 @@ from torch import nn
 
 import uqrun
 from uqrun.core.prediction import Pass
+from uqrun.methods.base import Method
 from uqrun.models import features
 from uqrun.models.builder import ModelBuilder
+from uqrun.pipeline.plain_passes import PlainPasses
 from uqrun.scores.combined import Combined
 from uqrun.scores.features import TrainingFeatures
 from uqrun.scores.knn import Knn
@@ -139,6 +141,34 @@ def test_a_named_layer_may_give_tokens_or_have_its_channels_last(layout):
     with features.recording() as found:
         features.record(tokens if layout == "tokens" else grid.movedim(1, 3), (42, 70))
     torch.testing.assert_close(found[0], grid)
+
+
+def test_fitting_stops_a_pass_at_the_last_run_of_the_tapped_layer():
+    torch.manual_seed(0)
+    twice = torch.nn.Linear(4, 4)
+    head = torch.nn.Linear(4, 2)
+    network = torch.nn.Sequential(twice, twice, head)
+    task = make_task()
+    features.tap(network, features.FeatureLayer("0"), task)
+    heads_runs = []
+    head.register_forward_hook(lambda *_: heads_runs.append(1))
+    method = Method()
+    method.network = network
+    passes = PlainPasses(method, network, loss=None, task=task)
+    for x in torch.randn(3, 5, 4):
+        (found,) = passes.features_of(x)
+        torch.testing.assert_close(found, F.normalize(twice(twice(x))))
+    assert len(heads_runs) == 1
+
+
+def test_each_member_is_fitted_to_its_own_features():
+    command = [*ROADS, "trainer.epochs=0", "scores=[mahalanobis]"]
+    run("both", *command, "method=ensemble", "num_estimators=2")
+    both = load_file("both/fitted.safetensors")
+    for member in (0, 1):
+        run("one", *command, "method=baseline", f"member={member}")
+        alone = load_file("one/fitted.safetensors")["score.mahalanobis.0.centre"]
+        torch.testing.assert_close(both[f"score.mahalanobis.{member}.centre"], alone)
 
 
 def test_where_no_backbone_is_found_the_run_goes_on_and_says_what_to_set():

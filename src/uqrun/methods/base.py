@@ -1,6 +1,6 @@
 """The seam between a method and the rest of uqrun."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from torch import Tensor, nn
 
@@ -19,10 +19,10 @@ class Method:
     # A method that samples only late keeps its network here, and scores then share the prefix.
     split: SplitNetwork | None = None
 
-    @property
-    def draws_are_plain(self) -> bool:
-        """Whether each draw is one member's pass as it was trained, on the images as they are."""
-        return type(self).draws is Method.draws and type(self).setup is Method.setup
+    def plain_draws(self) -> Sequence[Callable[[Tensor], Tensor]]:
+        """Each draw as a function, if it is one member's pass as it was trained. Else none."""
+        is_plain = type(self).draws is Method.draws and type(self).setup is Method.setup
+        return [self.network] if is_plain else []
 
     def training_hook(self) -> TrainingHook | None:
         """How it changes the network or its training. Without one, it shares the baseline's."""

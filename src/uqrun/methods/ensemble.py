@@ -18,9 +18,8 @@ from uqrun.training.trainer import Trainer
 class Ensemble(Method):
     num_estimators: int = 5
 
-    @property
-    def draws_are_plain(self) -> bool:
-        return type(self).draws is Ensemble.draws
+    def plain_draws(self) -> list[nn.Module]:
+        return self.members if type(self).draws is Ensemble.draws else []
 
     def fit(self, trainer: Trainer) -> State:
         first = trainer.network().state_dict()  # the run stores it as its own network

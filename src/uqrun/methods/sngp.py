@@ -6,7 +6,7 @@ norm is already above the bound keeps that norm as its own bound, so that conver
 
 import logging
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -137,9 +137,8 @@ class Sngp(Method):
     bound: PositiveFloat
     features: PositiveInt | None
 
-    @property
-    def draws_are_plain(self) -> bool:
-        return True
+    def plain_draws(self) -> list[Callable[[Tensor], Tensor]]:
+        return [self._draw] if type(self).draws is Sngp.draws else []
 
     def training_hook(self) -> TrainingHook:
         return DistanceAwareness(self.bound, self.features)
@@ -170,10 +169,13 @@ class Sngp(Method):
         self.state = state
 
     def draws(self, x: Tensor) -> Iterator[Tensor]:
-        yield self._mean_field(self._pass(x), self.state["factor"])
+        yield self._draw(x)
 
     def scores(self) -> dict[str, Tensor]:
         return {"gp_variance": self.variance}
+
+    def _draw(self, x: Tensor) -> Tensor:
+        return self._mean_field(self._pass(x), self.state["factor"])
 
     def _pass(self, x: Tensor) -> Tensor:
         logits = self.network(x)

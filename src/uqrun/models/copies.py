@@ -5,14 +5,28 @@ from collections.abc import Iterable
 
 from torch import nn
 
+from uqrun.models.weights import State
+
 
 def duplicate(network: nn.Module, changing: Iterable[str] = ()) -> nn.Module:
-    """A module that sets `is_shared` is not copied, unless it has a tensor that is `changing`."""
+    """A shared module is not copied, unless it has a tensor that is `changing`."""
     names = list(changing)
     shared = {
         id(module): module
-        for prefix, module in network.named_modules()
-        if getattr(module, "is_shared", False)
-        and not any(name.startswith(f"{prefix}.") for name in names)
+        for prefix, module in shared_modules(network).items()
+        if not any(name.startswith(prefix) for name in names)
     }
     return copy.deepcopy(network, memo=shared)
+
+
+def unshared_state(network: nn.Module) -> State:
+    """All of its state dict that training can change."""
+    prefixes = tuple(shared_modules(network))
+    state = network.state_dict()
+    return {name: tensor for name, tensor in state.items() if not name.startswith(prefixes)}
+
+
+def shared_modules(network: nn.Module) -> dict[str, nn.Module]:
+    """Those that set `is_shared`, by the prefix of their tensors' names."""
+    modules = network.named_modules()
+    return {f"{name}.": module for name, module in modules if getattr(module, "is_shared", False)}

@@ -1,5 +1,6 @@
-"""Dropout added to a network by hooks, which leave its state dict as it was."""
+"""Dropout as a layer, and as hooks, which leave a network's state dict as it was."""
 
+import math
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import partial
@@ -13,6 +14,18 @@ from torch import Tensor, nn
 from uqrun.errors import Refusal, suggest
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
+
+
+class QuickDropout(nn.Dropout):
+    """On the CPU, torch draws a whole random number for each unit. This draws one for four."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and self.p and x.is_cpu):
+            return super().forward(x)
+        numbers = torch.randint(-(2**63), 2**63 - 1, [math.ceil(x.numel() / 4)])
+        quarters = numbers.view(torch.int16)[: x.numel()].view(x.shape)
+        is_kept = quarters >= math.floor((self.p - 0.5) * 2**16)
+        return (x * is_kept).div_(1 - self.p)
 
 
 @torch.fx.wrap

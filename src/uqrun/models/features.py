@@ -3,11 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.fx
@@ -26,7 +26,17 @@ LARGEST_STRIDE = 40  # a coarser map is a pooled summary, not a backbone's outpu
 FEWEST_CELLS = 256  # with fewer, an object is lost within a cell
 MOST_PREFIX_TOKENS = 8  # a ViT's class token and registers
 
-_recorded: ContextVar[list[Tensor] | None] = ContextVar("features", default=None)
+
+class _Recording(NamedTuple):
+    features: list[Tensor]
+    stop_after: int | None
+
+
+class _Complete(BaseException):
+    """Ends a pass early. It is no `Exception`, which a user's network might catch."""
+
+
+_current: ContextVar[_Recording | None] = ContextVar("features", default=None)
 
 
 @dataclass(frozen=True)
@@ -68,14 +78,18 @@ def tap(network: nn.Module, layer: FeatureLayer, task: Task) -> None:
 
 
 @contextmanager
-def recording() -> Iterator[list[Tensor]]:
-    """Each pass adds its features, of length 1: [B, D], or for masks [B, D, h, w]."""
+def recording(stop_after: int | None = None) -> Iterator[list[Tensor]]:
+    """Each pass adds its features, of length 1: [B, D], or for masks [B, D, h, w].
+
+    Once there are `stop_after` of them, the rest of the block is skipped.
+    """
     features: list[Tensor] = []
-    token = _recorded.set(features)
+    token = _current.set(_Recording(features, stop_after))
     try:
-        yield features
+        with suppress(_Complete):
+            yield features
     finally:
-        _recorded.reset(token)
+        _current.reset(token)
 
 
 def _on_input(size: tuple[int, int] | None, _module: nn.Module, inputs: Any) -> None:
@@ -90,11 +104,14 @@ def _on_output(
 
 @torch.fx.wrap
 def record(values: Any, size: tuple[int, int] | None) -> None:
-    features = _recorded.get()
-    if features is not None:
-        tensors = tensors_in(values)
-        found = _as_map(tensors, size) if size else _as_vector(tensors[-1])
-        features.append(F.normalize(found.float(), dim=1))
+    current = _current.get()
+    if current is None:
+        return
+    tensors = tensors_in(values)
+    found = _as_map(tensors, size) if size else _as_vector(tensors[-1])
+    current.features.append(F.normalize(found.float(), dim=1))
+    if len(current.features) == current.stop_after:
+        raise _Complete
 
 
 def _as_vector(values: Tensor) -> Tensor:

@@ -1,6 +1,8 @@
 """A frozen pretrained backbone from timm, with a linear head."""
 
+import copy
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +14,7 @@ from torch import Tensor, nn
 from uqrun.core.task import Task
 from uqrun.errors import Refusal
 from uqrun.models import from_timm
-from uqrun.models.dropout import Rate
+from uqrun.models.dropout import QuickDropout, Rate
 from uqrun.models.pretrained import Size, input_size, renormalise_input, resize_input
 
 MIN_SIZE_FOR_IMAGES = 224
@@ -96,9 +98,7 @@ class Probe(nn.Module):
         max_size: PositiveInt,
     ) -> None:
         super().__init__()
-        with torch.random.fork_rng(devices=[]):  # so that all seeds share even a random backbone
-            torch.default_generator.manual_seed(0)
-            network = from_timm.create(name, task, pretrained=pretrained, classes=0, any_size=True)
+        network = copy.deepcopy(_loaded(name, task, pretrained=pretrained))
         if task.segmentation and not hasattr(network, "forward_intermediates"):
             raise Refusal(f"model.name: timm gives no feature map of {name}. Choose another.")
         features = Features(network, as_map=task.segmentation)
@@ -112,7 +112,7 @@ class Probe(nn.Module):
         classes = len(task.classes)
         self.segmentation = task.segmentation
         self.norm = (nn.BatchNorm2d if task.segmentation else nn.BatchNorm1d)(width, affine=False)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = QuickDropout(dropout)
         self.head = nn.Conv2d(width, classes, 1) if task.segmentation else nn.Linear(width, classes)
 
     @staticmethod
@@ -131,6 +131,14 @@ def enlarged(logits: Tensor, x: Tensor, training: bool) -> Tensor:
         points = (TRAINED_POINTS_PER_PATCH * patches for patches in logits.shape[2:])
         size = list(map(min, size, points))
     return F.interpolate(logits, size, mode="bilinear")
+
+
+@lru_cache(maxsize=1)
+def _loaded(name: str, task: Task, *, pretrained: bool) -> Any:
+    """Once for all members and seeds, which share even a random backbone."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        return from_timm.create(name, task, pretrained=pretrained, classes=0, any_size=True)
 
 
 def _bounded(size: Size, min_size: int, max_size: int) -> Size:

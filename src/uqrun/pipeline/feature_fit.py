@@ -1,5 +1,6 @@
 """Fitting the scores that read features, in one pass over a capped sample of `train`."""
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -30,37 +31,16 @@ def fit_feature_scores(
     scores: Sequence[FeatureScore], passes: PlainPasses, trainer: Trainer
 ) -> dict[str, State]:
     """Each score's states, stacked over the members."""
-    data = trainer.data
     trainer.runtime.seed(trainer.seed, "scores")
-
-    def passes_over(images: ImageSet) -> Iterator[tuple[list[Pass], Tensor]]:
-        for x, labels in trainer.inputs(images):
-            with trainer.runtime.autocast():
-                of_members = passes.of(x)
-            yield of_members, labels
+    keeps_sample = any(score.needs_sample for score in scores)
+    members = _training_features(passes, trainer, keeps_sample=keeps_sample)
 
     def val_of(member: int) -> Iterator[tuple[Pass, Tensor]]:
-        val = _capped(data.val)
-        return ((of_members[member], labels) for of_members, labels in passes_over(val))
+        for x, labels in trainer.inputs(_capped(trainer.data.val)):
+            with trainer.runtime.autocast():
+                _, one = passes.of(x, member)
+            yield one, labels
 
-    train = _capped(windows.for_evaluation(data.train))
-    new = partial(
-        TrainingFeatures,
-        len(data.task.classes),
-        keeps_sample=any(score.needs_sample for score in scores),
-    )
-    members: list[TrainingFeatures] = []
-    for of_members, labels in passes_over(train):
-        members = members or [new(like=one.features) for one in of_members]
-        cell_labels = labels_for(of_members[0].features, labels)
-        chosen = is_known(cell_labels)
-        share = MOST_CELLS / (len(train) * math.prod(cell_labels.shape[1:]))
-        if share < 1:
-            chosen &= (torch.rand(chosen.shape) < share).to(chosen.device)
-        for sums, one in zip(members, of_members):
-            sums.add(one.features.movedim(1, -1)[chosen], cell_labels[chosen])
-    if not members[0].counts.any():
-        raise Refusal("No labelled pixel of train lies at the centre of a cell of the feature map.")
     return {
         score.name: stack(
             [
@@ -70,6 +50,43 @@ def fit_feature_scores(
         )
         for score in scores
     }
+
+
+def _training_features(
+    passes: PlainPasses, trainer: Trainer, *, keeps_sample: bool
+) -> list[TrainingFeatures]:
+    """One for each member. Those with the first's features, as on a frozen backbone, share its."""
+    train = _capped(windows.for_evaluation(trainer.data.train))
+    classes = len(train.task.classes)
+    members: list[TrainingFeatures] = []
+    for x, labels in trainer.inputs(train):
+        with trainer.runtime.autocast():
+            of_members = passes.features_of(x)
+        first = of_members[0]
+        if not members:
+            shared = TrainingFeatures(classes, like=first, keeps_sample=keeps_sample)
+            members = [shared] * len(of_members)
+        for number, features in enumerate(of_members[1:], start=1):
+            if members[number] is shared and not features.equal(first):
+                members[number] = copy.deepcopy(shared)
+
+        cell_labels = labels_for(first, labels)
+        chosen = _chosen_cells(cell_labels, images_in_all=len(train))
+        each_once = dict(zip(members, of_members))
+        for sums, features in each_once.items():
+            sums.add(features.movedim(1, -1)[chosen], cell_labels[chosen])
+    if not members[0].counts.any():
+        raise Refusal("No labelled pixel of train lies at the centre of a cell of the feature map.")
+    return members
+
+
+def _chosen_cells(labels: Tensor, images_in_all: int) -> Tensor:
+    """A mask of the known ones, or of a random share of them."""
+    chosen = is_known(labels)
+    share = MOST_CELLS / (images_in_all * math.prod(labels.shape[1:]))
+    if share < 1:
+        chosen &= (torch.rand(chosen.shape) < share).to(chosen.device)
+    return chosen
 
 
 def _capped(images: ImageSet) -> ImageSet:

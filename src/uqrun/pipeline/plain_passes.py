@@ -1,6 +1,6 @@
 """The features and logits of a pass without sampling, at the least cost that a method allows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from torch import Tensor, nn
 
@@ -18,35 +18,33 @@ class PlainPasses:
     def __init__(self, method: Method, network: nn.Module, loss: Loss, task: Task) -> None:
         self._method = method
         self._loss = loss
-        self._run: Callable[[Tensor], Tensor] | None = None
-        if not method.draws_are_plain:
-            self._run = method.split or for_inference(network, task)
+        plain_draws = method.plain_draws()
+        self._draws_are_plain = bool(plain_draws)
+        self._members = plain_draws or [method.split or for_inference(network, task)]
+        self._records_in_a_pass: int | None = None  # the tapped layer may run more than once
 
-    def of(self, x: Tensor) -> list[Pass]:
-        """One for each member."""
-        passes: list[Pass] = []
-        for _ in self._recorded(self._plain_outputs(x), passes):
-            pass
-        return passes
+    def features_of(self, x: Tensor) -> list[Tensor]:
+        """One for each member. The layers that come after them are not run."""
+        of_members = []
+        for member in self._members:
+            with features.recording(stop_after=self._records_in_a_pass) as found:
+                member(x)
+            self._records_in_a_pass = len(found)
+            of_members.append(found[-1])
+        return of_members
+
+    def of(self, x: Tensor, member: int) -> tuple[Tensor, Pass]:
+        """That member's outputs, and what the scores need of its pass."""
+        with features.recording() as found:
+            outputs = self._members[member](x)
+        return outputs, Pass(found[-1], self._loss.max_logit(outputs.float()))
 
     def beside_draws(self, x: Tensor, passes: list[Pass]) -> Iterator[Tensor]:
         """The method's draws. By their end, `passes` has one for each member."""
-        if self._method.draws_are_plain:
-            return self._recorded(self._method.draws(x), passes)
-        passes += self.of(x)
-        return self._method.draws(x)
-
-    def _plain_outputs(self, x: Tensor) -> Iterator[Tensor]:
-        if self._run:
-            yield self._run(x)
-        else:
+        for member in range(len(self._members)):
+            outputs, one = self.of(x, member)
+            passes.append(one)
+            if self._draws_are_plain:
+                yield outputs
+        if not self._draws_are_plain:
             yield from self._method.draws(x)
-
-    def _recorded(self, outputs: Iterator[Tensor], passes: list[Pass]) -> Iterator[Tensor]:
-        while True:
-            with features.recording() as found:
-                one = next(outputs, None)
-            if one is None:
-                return
-            passes.append(Pass(found[-1], self._loss.max_logit(one.float())))
-            yield one

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from uqrun.core.task import Task
 from uqrun.errors import with_its_type
+from uqrun.models.copies import shared_modules
 from uqrun.runtime.device import Runtime
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,8 @@ COMPILE_FROM_PIXELS = 3e10
 
 def prefers_channels_last(network: nn.Module, task: Task, runtime: Runtime) -> bool:
     """On the CPU it slows the backward pass of narrow norms, and in float32 that of U-Nets."""
+    if shared_modules(network):  # only a head trains
+        return False
     if runtime.on_cuda:
         return True
     norms = [module for module in network.modules() if isinstance(module, nn.BatchNorm2d)]

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 DAMAGE = (zipfile.BadZipFile, pickle.UnpicklingError, ValueError, RuntimeError, EOFError)
 TRAINING_PER_SAVING = 20  # an epoch's end is saved if training has taken this many times as long
+BYTES_SAVED_PER_SECOND = 500e6  # a guess, which serves until a save has been timed
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,9 @@ class Checkpoint:
         if self._latest.exists():
             log.info("retrain=true starts afresh; the unfinished state stays in %s", self.folder)
             self._latest.replace(self.folder / "state.superseded.pt")
+
+    def expect_to_save(self, state: State) -> None:
+        self._saving_took = sum(one.nbytes for one in state.values()) / BYTES_SAVED_PER_SECOND
 
     def is_due(self, minutes: float, *, epoch_end: bool) -> bool:
         unsaved_seconds = time.monotonic() - self._saved_at

@@ -19,6 +19,7 @@ from uqrun.data.dataset import Data
 from uqrun.errors import Refusal
 from uqrun.evaluation.loop import Evaluator
 from uqrun.evaluation.validation import Validation
+from uqrun.models.copies import unshared_state
 from uqrun.models.freezing import start_training
 from uqrun.models.weights import State, on_cpu
 from uqrun.runtime import signals
@@ -74,6 +75,7 @@ class Training:
             self.runtime,
             epochs=self.job.epochs,
         )
+        self.checkpoint.expect_to_save(self.network.state_dict())
         self.progress = Progress()
         self._clock = time.monotonic()
 
@@ -160,7 +162,7 @@ class Training:
         }
         self.progress.history.append(summary)
         if best_epoch(self.progress.history, self.settings.select) == epoch:
-            self.progress.best = on_cpu(self.network.state_dict())
+            self.progress.best = on_cpu(unshared_state(self.network))
         return summary
 
     def _has_stalled(self) -> bool:

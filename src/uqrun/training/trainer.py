@@ -152,7 +152,7 @@ class Trainer:
                 continue
             task = self.data.task
             key = digest(
-                serialise(backbone.state_dict()),
+                [digest(one.cpu().numpy().tobytes()) for one in backbone.state_dict().values()],
                 [TRAINING_VERSION, backbone.description],
                 [split.fingerprint for split in splits],
                 [task.size, task.mean, task.std, self.runtime.device.type, self.runtime.precision],
@@ -262,7 +262,7 @@ class Trainer:
         del training
         gc.collect()  # a step and its speed-ups refer to each other, and hold device memory
 
-        network.load_state_dict(progress.best)
+        network.load_state_dict(network.state_dict() | progress.best)
         self.runtime.seed(job.seed, "after training")
         with torch.no_grad():
             self.hook.after_training(network.eval(), self.inputs(self.data.train))
