@@ -12,7 +12,7 @@ from generated import calibrated_case, write_mask_folder
 from PIL import Image
 
 import uqrun
-from uqrun.calibration.conformal import Aps, Threshold, merge
+from uqrun.calibration.conformal import Aps, Threshold
 from uqrun.core.noise import ImageNoise
 from uqrun.core.prediction import at_label
 from uqrun.metrics.base import label_weights
@@ -25,8 +25,14 @@ def noise(log_probs):
     return ImageNoise(torch.randint(256, (len(log_probs), 8), dtype=torch.uint8), seed=0)
 
 
-def observe(conformal, log_probs, labels):
-    return conformal.observe(log_probs, labels, noise(log_probs), label_weights(labels, 0))
+def fit(conformal, log_probs, labels):
+    """In several batches."""
+    classes = log_probs.shape[1]
+    observed = conformal.nothing_observed(classes)
+    for part, its_labels in zip(log_probs.split(999), labels.split(999)):
+        weights = label_weights(its_labels, 0).unsqueeze(1).expand(-1, classes)
+        conformal.observe(observed, part, its_labels, noise(part), weights)
+    conformal.fit(observed.by_class(observed.parts()))
 
 
 @pytest.mark.parametrize(
@@ -35,10 +41,7 @@ def observe(conformal, log_probs, labels):
 def test_the_threshold_has_the_exact_finite_sample_rank(count, alpha):
     log_probs, labels = calibrated_case((count,))
     conformal = Threshold(alpha)
-    conformal.fit(
-        merge([observe(conformal, *part) for part in zip(log_probs.split(999), labels.split(999))]),
-        5,
-    )
+    fit(conformal, log_probs, labels)
     rank = math.ceil(round((count + 1) * (1 - alpha), 6))
     assert (
         conformal.threshold
@@ -57,7 +60,7 @@ def test_coverage_over_many_resplits(kind, count, pixels, resplits):
     for _ in range(resplits):
         order = torch.randperm(len(labels))
         calib, test = order[:count], order[count : count + 500]
-        conformal.fit(observe(conformal, log_probs[calib], labels[calib]), 5)
+        fit(conformal, log_probs[calib], labels[calib])
         sets = conformal.sets(log_probs[test], noise(test))
         coverages.append(float(at_label(sets, labels[test]).float().mean()))
     error = 3 * np.std(coverages) / resplits**0.5 + 0.004
@@ -69,7 +72,7 @@ def test_each_image_weighs_the_same_however_many_pixels_are_labelled():
     labels[::2, 1:] = -1
     labels[0] = -1
     conformal = Threshold(0.2)
-    conformal.fit(observe(conformal, log_probs, labels), 5)
+    fit(conformal, log_probs, labels)
 
     def bound(threshold):
         missed = (-at_label(log_probs, labels) > threshold) & (labels >= 0)
@@ -96,7 +99,7 @@ def test_each_class_gets_the_sets_of_crepes():
     labels[:5] = 4  # too few
     new, _ = calibrated_case((500,), seed=1)
     conformal = Threshold(0.1, per_class=True)
-    conformal.fit(conformal.observe(log_probs, labels, None, torch.ones(700, 5).double()), 5)
+    fit(conformal, log_probs, labels)
 
     theirs = ConformalClassifier().fit(-at_label(log_probs, labels).numpy(), bins=labels.numpy())
     p_values = [
@@ -118,8 +121,7 @@ def test_per_class_sets_cover_a_class_of_two_in_a_hundred():
     covered = {False: [], True: []}
     for per_class in [False, True] * 150:
         conformal = Threshold(0.1, per_class)
-        weights = torch.ones((2000, 2) if per_class else 2000).double()
-        conformal.fit(conformal.observe(*draw(2000), None, weights), classes=2)
+        fit(conformal, *draw(2000))
         covered[per_class].append(conformal.sets(new[truth == 1], None)[:, 1].float().mean())
     assert np.mean(covered[False]) < 0.1
     assert 0.895 < np.mean(covered[True]) < 0.93

@@ -65,15 +65,14 @@ def test_a_failed_capture_costs_nothing():
         [*ROADS, "shifts=[rotate,noise]", "severities=[1]", "calibration=vector"],
         [*ROADS, "method=tta", "conformal=aps"],
         [*DIGITS, "method=laplace", "calibration=temperature", "conformal=raps"],
-        ["dataset=mask_folder", "dataset.size=[8,8]"],
-        ["dataset=mask_folder", "dataset.tile=[8,8]"],
+        ["dataset=mask_folder", "dataset.size=[8,8]", "conformal=threshold"],
+        ["dataset=mask_folder", "dataset.tile=[8,8]", "conformal=aps", "conformal.per_class=true"],
     ],
 )
 def test_the_host_does_not_wait_within_a_set(command):
     if "dataset=mask_folder" in command:
         write_mask_folder(Path("data"), [("train", 4), ("val", 8), ("test", 4)])
         command = [*command, "dataset.root=data", "dataset.classes=3", *ROADS[2:]]
-    fits_a_conformal_threshold = any(word.startswith("conformal") for word in command)
     load = Evaluator._load
     waits = {}
 
@@ -82,11 +81,10 @@ def test_the_host_does_not_wait_within_a_set(command):
         yield next(batches)  # with which the set is uploaded
         card.waits.clear()
         yield from batches
-        if not (name == "calib" and fits_a_conformal_threshold):
-            waits[name] = dict(card.waits)
+        waits[name] = dict(card.waits)
 
     batch_size = 16 if "dataset=mnist" in command else 1
     with mock.patch.object(Evaluator, "_load", watched):
         run("run", *command, *UNTRAINED, f"trainer.eval_batch_size={batch_size}")
-    assert {"val", "test"} <= waits.keys()
+    assert {"val", "calib", "test"} <= waits.keys()
     assert not any(waits.values()), waits

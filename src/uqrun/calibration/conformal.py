@@ -8,22 +8,16 @@ conformal prediction, and the threshold is the score of rank ceil((n + 1)(1 - al
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from torch import Tensor
 
+from uqrun.calibration.true_class_scores import TrueClassScores, WeightedScores
 from uqrun.core.noise import ImageNoise
 from uqrun.core.prediction import along_classes, at_label
 from uqrun.core.task import is_known
-
-LOW_BITS = 0xFFF  # the last 12 of a float32's 24 significant bits
-
-
-class WeightedScores(NamedTuple):
-    scores: Tensor  # distinct, and in rising order
-    weights: Tensor  # how many units' worth of labels have each
 
 
 @dataclass
@@ -38,35 +32,26 @@ class Conformal:
         """[B, C, *S], never negative. A set has the classes up to the threshold."""
         raise NotImplementedError
 
+    def nothing_observed(self, classes: int) -> TrueClassScores:
+        return TrueClassScores(classes if self.per_class else 1)
+
     def observe(
-        self, log_probs: Tensor, labels: Tensor, noise: ImageNoise, label_weights: Tensor
-    ) -> WeightedScores:
-        """The true classes' scores. By `label_weights`, a unit's labels weigh 1 in all.
+        self,
+        observed: TrueClassScores,
+        log_probs: Tensor,
+        labels: Tensor,
+        noise: ImageNoise,
+        label_weights: Tensor,
+    ) -> None:
+        """By `label_weights`, a unit's labels weigh 1 in all. They are [B, 1], or [B, C]."""
+        scores = at_label(self.scores(log_probs, noise), labels)
+        classes = labels.clamp(min=0) if self.per_class else torch.zeros_like(labels)
+        weights = label_weights.gather(1, classes.reshape(len(labels), -1)).view(labels.shape)
+        observed.add(scores, classes, weights * is_known(labels))
 
-        They are [B] or, `per_class`, [B, C]. Then each score is an integer, which sorts by the
-        class and then as the score does.
-        """
-        scores = at_label(self.scores(log_probs, noise), labels).abs()  # which turns -0 into 0
-        if labels.ndim > 1:
-            scores = _rounded_up(scores)
-        scores = scores.reshape(len(labels), -1)
-        known = is_known(labels).reshape(len(labels), -1)
-        if self.per_class:
-            classes = labels.reshape(len(labels), -1).clamp(min=0)
-            scores = (classes << 32) | scores.view(torch.int32)
-            weights = label_weights.gather(1, classes)
-        else:
-            weights = label_weights.unsqueeze(1).expand_as(known)
-        return merge([WeightedScores(scores[known], weights[known])])
-
-    def fit(self, observed: WeightedScores, classes: int) -> None:
-        if not self.per_class:
-            self.threshold = conformal_quantile(observed, self.alpha)
-            return
-        counts = (observed.scores >> 32).bincount(minlength=classes).tolist()
-        scores = (observed.scores & 0xFFFFFFFF).int().view(torch.float32)
-        by_class = map(WeightedScores, scores.split(counts), observed.weights.split(counts))
-        self.threshold = torch.stack([conformal_quantile(one, self.alpha) for one in by_class])
+    def fit(self, by_class: Sequence[WeightedScores]) -> None:
+        thresholds = torch.stack([conformal_quantile(one, self.alpha) for one in by_class])
+        self.threshold = thresholds if self.per_class else thresholds[0]
 
     def sets(self, log_probs: Tensor, noise: ImageNoise) -> Tensor:
         self.threshold = self.threshold.to(log_probs.device)
@@ -74,25 +59,14 @@ class Conformal:
 
 
 def conformal_quantile(observed: WeightedScores, alpha: float) -> Tensor:
-    """A new unit's scores pass it by at most the share alpha. With too few units it is infinite."""
+    """A new unit's scores pass it by at most the share alpha. With too few units it is infinite.
+
+    The observed ones are in rising order.
+    """
     units = observed.weights.sum().round()
     needed = (units + 1) * (1 - alpha) - 1e-7  # so that rounding does not add a rank
     rank = torch.searchsorted(observed.weights.cumsum(dim=0), needed)
     return observed.scores[rank] if rank < len(observed.scores) else torch.tensor(torch.inf)
-
-
-def merge(parts: Sequence[WeightedScores]) -> WeightedScores:
-    scores = torch.cat([part.scores for part in parts])
-    weights = torch.cat([part.weights for part in parts])
-    distinct, indices = scores.unique(return_inverse=True)
-    totals = weights.new_zeros(len(distinct)).index_add_(0, indices, weights)
-    return WeightedScores(distinct.cpu(), totals.cpu())
-
-
-def _rounded_up(scores: Tensor) -> Tensor:
-    """This bounds the number of distinct scores among pixels, and can only add coverage."""
-    bits = scores.view(torch.int32)
-    return ((bits + LOW_BITS) & ~LOW_BITS).view(torch.float32)
 
 
 @dataclass

@@ -6,8 +6,9 @@ flagged on average.
 
 import math
 
-from uqrun.calibration.conformal import WeightedScores, conformal_quantile, merge
+from uqrun.calibration.conformal import conformal_quantile
 from uqrun.calibration.outcomes import HeldOutSample
+from uqrun.calibration.true_class_scores import WeightedScores, merge
 
 
 def unknown_threshold(calib: HeldOutSample, false_alarms: float) -> float:

@@ -4,11 +4,12 @@ import logging
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from uqrun.calibration.conformal import Conformal, WeightedScores, merge
+from uqrun.calibration.conformal import Conformal
 from uqrun.calibration.outcomes import HeldOutSample
 from uqrun.calibration.scaling import Calibrator
-from uqrun.core.geometry import normalise
+from uqrun.core.geometry import normalise, uploaded
 from uqrun.core.noise import ImageNoise
 from uqrun.core.prediction import Prediction
 from uqrun.data.image_set import ImageSet
@@ -54,23 +55,24 @@ class ConformalFit(Sink):
         self._shares = torch.from_numpy(calib.shares_of_group).to(evaluator.runtime.device)
         self._runtime = evaluator.runtime
         self._seed = evaluator.seed
-        self._observed: list[WeightedScores] = []
+        self._observed = conformal.nothing_observed(len(calib.task.classes))
 
     def update(self, batch: Batch, prediction: Prediction) -> None:
         noise = ImageNoise.of_inputs(normalise(batch.images, self._task), self._seed)
+        weights = self._weights(batch)
+        self._conformal.observe(self._observed, prediction.log_probs, batch.labels, noise, weights)
+
+    def _weights(self, batch: Batch) -> Tensor:
         if self._conformal.per_class:
-            by_class = torch.from_numpy(self._calib.weights_by_class(batch.positions))
-            weights = by_class.to(batch.labels.device).expand(len(batch.labels), -1)
-        else:
-            weights = batch.of_each(self._shares) * label_weights(
-                batch.labels, batch.known_in_image
-            )
-        observed = self._conformal.observe(prediction.log_probs, batch.labels, noise, weights)
-        self._observed = [merge([*self._observed, observed])]
+            by_class = self._calib.weights_by_class(batch.positions)
+            return uploaded(by_class, batch.labels.device).expand(len(batch.labels), -1)
+        in_image = label_weights(batch.labels, batch.known_in_image)
+        return (batch.of_each(self._shares) * in_image).unsqueeze(1)
 
     def finish(self) -> None:
+        parts = self._runtime.gather_lists(self._observed.parts())
+        self._conformal.fit(self._observed.by_class(parts))
         classes = self._task.classes
-        self._conformal.fit(merge(self._runtime.gather_lists(self._observed)), len(classes))
         unlimited = self._conformal.threshold.isinf().expand(len(classes)).tolist()
         if any(unlimited):
             names = [name for name, is_unlimited in zip(classes, unlimited) if is_unlimited]
