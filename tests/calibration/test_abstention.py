@@ -104,7 +104,10 @@ def test_a_run_reports_what_its_threshold_really_gave(store, capsys):
     assert reported["promised"] == 0.1
     assert reported["coverage"] == pytest.approx(accepted.mean())
     assert reported["risk"] == pytest.approx(wrong[accepted].mean())
-    assert "Least confidence accepted" in capsys.readouterr().out
+    screen = capsys.readouterr().out
+    assert "Least confidence accepted" in screen
+    is_chance = reported["threshold"] == pytest.approx(1 / arrays["probs"].shape[1])
+    assert ("any confidence is accepted" in screen) == is_chance
     assert [one.accept for one in uqrun.load("run").predict("data/test")] == accepted.tolist()
 
     call("uqrun-predict", "run", "data/test", "--out", "out", "--risk", "0.5")

@@ -73,6 +73,20 @@ def test_the_host_does_not_wait_within_a_set(command):
     if "dataset=mask_folder" in command:
         write_mask_folder(Path("data"), [("train", 4), ("val", 8), ("test", 4)])
         command = [*command, "dataset.root=data", "dataset.classes=3", *ROADS[2:]]
+    waits = waits_by_set(*command, *UNTRAINED)
+    assert {"val", "calib", "test"} <= waits.keys()
+    assert not any(waits.values()), waits
+
+
+@pytest.mark.pretend_gpu
+def test_the_probe_looks_up_no_features_of_a_test_set():
+    write_mask_folder(Path("data"), [("train", 4), ("val", 4), ("test", 3)])
+    data = ["dataset=mask_folder", "dataset.root=data", "dataset.classes=3", "figures=false"]
+    probe = ["model=probe", "model.name=test_vit", "model.pretrained=false", "model.min_size=16"]
+    assert waits_by_set(*data, *probe, "trainer.epochs=1", "method=baseline")["test"] == {}
+
+
+def waits_by_set(*command):
     load = Evaluator._load
     waits = {}
 
@@ -85,6 +99,5 @@ def test_the_host_does_not_wait_within_a_set(command):
 
     batch_size = 16 if "dataset=mnist" in command else 1
     with mock.patch.object(Evaluator, "_load", watched):
-        run("run", *command, *UNTRAINED, f"trainer.eval_batch_size={batch_size}")
-    assert {"val", "calib", "test"} <= waits.keys()
-    assert not any(waits.values()), waits
+        run("run", *command, f"trainer.eval_batch_size={batch_size}")
+    return waits

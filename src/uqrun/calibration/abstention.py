@@ -114,7 +114,10 @@ class Abstention:
         return float(within[-1]) if len(within) else -math.inf
 
     def _start(self, risk: float) -> int:
-        """The threshold that is likeliest to pass: on `val`, the most bounds' widths below it."""
+        """The threshold that is likeliest to pass on `calib`.
+
+        Its error rate on `val` lies furthest below the risk, in units of its own uncertainty.
+        """
         rates = self.on_val.rates()
         widths = (self.on_val.upper_bounds() - rates).clip(min=1e-12)
         return int(((risk - rates) / widths).argmax())

@@ -1,6 +1,7 @@
 """The sink that keeps the few images which pictures show."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -122,20 +123,22 @@ class Examples(Sink):
     def finish(self) -> None:
         own = [on_cpu(part) for part in (*self._at_fixed, *self._extremes.values()) if part]
         parts = self._runtime.gather_lists(own)
-        joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        _, each_once = np.unique(joined["positions"], return_index=True)
-        chosen = each_once[self._choose({name: one[each_once] for name, one in joined.items()})]
-        self.arrays = {name: values[chosen] for name, values in joined.items()}
+        joined = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+        _, each_once = np.unique(joined["positions"].numpy(), return_index=True)
+        kept = {name: values[each_once] for name, values in joined.items()}
+        chosen = np.isin(kept["positions"].numpy(), [*self._fixed, *self._extremes_among(kept)])
+        self.arrays = {name: values.numpy()[chosen] for name, values in kept.items()}
         self.arrays["images"] = displayable(self.arrays["images"])
         self.arrays["fixed"] = np.isin(self.arrays["positions"], self._fixed)
 
-    def _choose(self, arrays: dict[str, np.ndarray]) -> np.ndarray:
-        """A mask over what the ranks kept. An image that did not fail is not among the worst."""
-        chosen = np.isin(arrays["positions"], self._fixed)
-        for key, sign in self._extremes:
-            first = np.argsort(sign * arrays[key], kind="stable")[: self._extreme_count]
-            chosen[first] |= arrays[key][first] > 0 if key == "failure" else True
-        return chosen
+    def _extremes_among(self, kept: Tensors) -> Iterator[int]:
+        """The positions of those that lead among what all ranks kept."""
+        for ranking in self._extremes:
+            first = ranking.first(self._extreme_count, kept)
+            positions = first["positions"]
+            if ranking is WORST:  # an image that did not fail is not among them
+                positions = positions[first["failure"] > 0]
+            yield from positions.tolist()
 
 
 class _CanvasOnDevice(Canvas):

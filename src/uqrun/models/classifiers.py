@@ -21,6 +21,20 @@ def pool_to(x: Tensor, side: int) -> Tensor:
     return x if x.shape[-2:] == (side, side) else F.adaptive_avg_pool2d(x, side)
 
 
+@torch.fx.wrap
+def halve_narrow(x: Tensor) -> Tensor:
+    """2x2 max pooling. On the CPU, torch's takes ten times as long over a few channels."""
+    if x.requires_grad or not x.is_cpu:
+        return F.max_pool2d(x, 2)
+    rows = torch.maximum(x[:, :, :-1:2], x[:, :, 1::2])
+    return torch.maximum(rows[..., :-1:2], rows[..., 1::2])
+
+
+class NarrowMaxPool(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return halve_narrow(x)
+
+
 def _convolution(inputs: int, outputs: int, kernel: int, *, batch_norm: bool) -> list[nn.Module]:
     convolution = nn.Conv2d(inputs, outputs, kernel, bias=not batch_norm)
     return [convolution, nn.BatchNorm2d(outputs)] if batch_norm else [convolution]
@@ -69,7 +83,7 @@ class LeNet(_Classifier):
         super().__init__()
         self.features = nn.Sequential(
             *_convolution(in_channels, 6, kernel=5, batch_norm=batch_norm),
-            nn.MaxPool2d(2),
+            NarrowMaxPool(),
             nn.ReLU(),
             *_convolution(6, 16, kernel=5, batch_norm=batch_norm),
             nn.MaxPool2d(2),

@@ -1,6 +1,7 @@
 """One run's own tables and plots."""
 
 import logging
+import math
 from pathlib import Path
 from typing import Any
 
@@ -113,6 +114,9 @@ def _print_classes(run: Run) -> None:
 
 def _print_notes(run: Run) -> None:
     notes = [f"Decisions: {note}." for note in run.metrics["decisions"]["notes"]]
+    threshold = run.results["test"].get("abstention", {}).get("threshold")
+    if threshold and math.isclose(threshold, 1 / len(run.task.classes)):
+        notes.append("Decisions: any confidence is accepted, since none is too low for this risk.")
     for name, result in run.results.items():
         words = list(result["notes"])
         if missed := result["never_predicted"]:

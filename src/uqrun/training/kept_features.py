@@ -46,7 +46,13 @@ class KeptFeatures:
         self._file = folder / IMAGES
         self._shape = tuple(index["shape"].tolist())
 
+    def close(self) -> None:
+        """From now on it has nothing, and so a look-up no longer makes the host wait."""
+        self._rows = {}
+
     def __call__(self, x: Tensor) -> Tensor | None:
+        if not self._rows:
+            return None
         rows = [self._rows.get(key, -1) for key in keys_of(x)]
         if -1 in rows:
             return None

@@ -144,6 +144,11 @@ class Trainer:
             augmented, _ = self.data.augmentation(images, labels)
             yield normalise(augmented, self.data.task)
 
+    def close(self) -> None:
+        """`train` and `val` will not be read again."""
+        for features in self._kept.values():
+            features.close()
+
     def _keep_features(self, network: nn.Module) -> None:
         """Give a frozen backbone its features of `train` and `val`."""
         splits = [self._require(self.data.train), self._require(self.data.val)]
