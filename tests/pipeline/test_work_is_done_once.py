@@ -1,13 +1,14 @@
 """Finished sets outlast a stop, and a sweep over what follows the sampling samples once."""
 
 import math
+import shutil
 import signal
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
-from commands import DIGITS, ROADS, TASKS, call, read, run
+from commands import DIGITS, ROADS, TASKS, call, read, run, saved
 
 from uqrun.evaluation.loop import Evaluator
 from uqrun.pipeline import finished_sets, shared_work
@@ -64,6 +65,21 @@ def test_a_stopped_evaluation_goes_on_to_the_same_files(task, stopped_in, left):
             key: one.tobytes() for key, one in expected.items()
         }
     assert not list(Path("outputs/.scored").iterdir())
+
+
+@pytest.mark.parametrize("lost", [False, True])
+def test_saved_predictions_outlast_a_stop_and_its_folder(lost):
+    command = [*DIGITS, "save_predictions=true", "trainer.eval_batch_size=16"]
+    run("whole", *command)
+    stop_in("ood", *command)
+    shutil.rmtree("stopped")
+    if lost:
+        next(Path("outputs/.scored").rglob("000001.npz")).unlink()
+    assert sets_scored_by(*command) == (["test", "ood"] if lost else ["ood"])
+
+    files = sorted(path.relative_to("whole") for path in Path("whole/predictions").rglob("*"))
+    assert files == sorted(one.relative_to("again") for one in Path("again/predictions").rglob("*"))
+    assert saved("again")["probs"].tobytes() == saved("whole")["probs"].tobytes()
 
 
 @pytest.mark.parametrize("change", ["seed=1", "num_estimators=3", "risk=0.5", "damage"])

@@ -31,6 +31,8 @@ class RunWriter(Listener):
         self._config = config
         self._runtime = runtime
         self._trackers: Trackers | None = None
+        if config["save_predictions"]:
+            self.predictions = self._folder / run_folder.PREDICTIONS
 
     def on_start(self) -> None:
         if not self._runtime.leader:
@@ -48,9 +50,9 @@ class RunWriter(Listener):
             self._trackers.add_epoch(summary)
 
     def sinks_for(self, name: str, images: ImageSet) -> list[Sink]:
-        if not self._config["save_predictions"]:
+        if not self.predictions:
             return []
-        return [Shards(self._folder / run_folder.PREDICTIONS / name, images.names, self._runtime)]
+        return [Shards(self.predictions / name, images.names, self._runtime)]
 
     def write(self, results: Results, metrics: dict[str, Any]) -> None:
         """metrics.json comes last, so that a folder which has it is whole."""

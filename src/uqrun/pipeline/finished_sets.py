@@ -12,7 +12,7 @@ import numpy as np
 import uqrun
 from uqrun.config.plan import Plan
 from uqrun.config.recipe import module_of_target
-from uqrun.storage.files import DAMAGE, digest, file_digest, read_arrays, write_arrays
+from uqrun.storage.files import DAMAGE, digest, file_digest, read_arrays, staged, write_arrays
 from uqrun.training.trainer import Trainer
 from uqrun.training.user_code import code_digests
 
@@ -34,6 +34,7 @@ class SetResults:
     examples: Arrays = field(default_factory=dict)
     columns: Arrays = field(default_factory=dict)
     negatives: Arrays = field(default_factory=dict)  # for sets that have only unknown labels
+    shards: list[str] = field(default_factory=list)  # the names of its files of predictions
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,12 @@ class FinishedSets:
     """Without a folder, nothing is kept. Only the leader uses it."""
 
     folder: Path | None
+    predictions: Path | None = None  # the run's own. Hard links keep them, and take no room.
 
     @classmethod
-    def of(cls, plan: Plan, trainer: Trainer) -> "FinishedSets":
+    def of(cls, plan: Plan, trainer: Trainer, predictions: Path | None) -> "FinishedSets":
         """Under a key of all that the results depend on. What is fitted follows from that."""
-        if plan.config is None or plan.config["save_predictions"]:  # whose shards are not kept
+        if plan.config is None:
             return cls(None)
         runtime = trainer.runtime
         own_code = sorted(Path(uqrun.__file__).parent.rglob("*.py"))
@@ -60,7 +62,7 @@ class FinishedSets:
             ],
             [runtime.device.type, runtime.precision],
         )
-        return cls(plan.store.folder.with_name(".scored") / key)
+        return cls(plan.store.folder.with_name(".scored") / key, predictions)
 
     def load(self, name: str) -> SetResults | None:
         if self.folder is None:
@@ -68,6 +70,8 @@ class FinishedSets:
         try:
             arrays = read_arrays(self._file(name))
             results = SetResults(**json.loads(arrays.pop("json").tobytes()))
+            if self.predictions:
+                _link(results.shards, self._shards(name), self.predictions / name)
         except (OSError, *DAMAGE):
             return None
         for key, values in arrays.items():
@@ -79,6 +83,8 @@ class FinishedSets:
     def save(self, name: str, results: SetResults) -> None:
         if self.folder is None or results.seconds < SECONDS_WORTH_SAVING:
             return
+        if self.predictions:
+            results.shards = [file.name for file in (self.predictions / name).glob("*.npz")]
         fields = dict(vars(results))
         arrays = {
             f"{group}:{own_name}": values
@@ -87,6 +93,8 @@ class FinishedSets:
         }
         arrays["json"] = np.frombuffer(json.dumps(fields).encode(), np.uint8)
         try:
+            if self.predictions:
+                _link(results.shards, self.predictions / name, self._shards(name))
             write_arrays(self._file(name), arrays)
         except OSError as error:
             log.warning("The run goes on, but would score %s again if stopped: %s", name, error)
@@ -96,8 +104,19 @@ class FinishedSets:
             shutil.rmtree(self.folder, ignore_errors=True)
 
     def _file(self, name: str) -> Path:
+        return self._shards(name).with_suffix(".npz")
+
+    def _shards(self, name: str) -> Path:
         assert self.folder
-        return self.folder / f"{digest(name)}.npz"
+        return self.folder / digest(name)
+
+
+def _link(names: list[str], source: Path, target: Path) -> None:
+    """All of the files, or none."""
+    with staged(target) as partial:
+        partial.mkdir()
+        for name in names:
+            (partial / name).hardlink_to(source / name)
 
 
 def _code_of_own_metrics(config: dict[str, Any]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """The seam through which a caller follows a run, to keep its history or its predictions."""
 
+from pathlib import Path
 from typing import Any
 
 from uqrun.data.image_set import ImageSet
@@ -8,6 +9,8 @@ from uqrun.evaluation.loop import Sink
 
 class Listener:
     """Every rank's is called."""
+
+    predictions: Path | None = None  # where its sinks save them, in a folder for each set
 
     def on_start(self) -> None:
         """The settings and the data have passed their checks."""

@@ -63,7 +63,7 @@ def run(
     if not (plan.given or plan.training.epochs):
         _note_an_untrained_head(data, untrained, trainer.network())
 
-    finished = FinishedSets.of(plan, trainer)
+    finished = FinishedSets.of(plan, trainer, listener.predictions)
     with sped_up(predictor, evaluator, plan, shared):
         held_out = fit_on_held_out(predictor, evaluator, data, plan.restored)
         trainer.close()
