@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
@@ -27,6 +28,11 @@ class Pass(NamedTuple):
 
     features: Tensor  # of length 1: [B, D], or for masks [B, D, h, w]
     max_logit: Tensor  # [B, *S]
+
+
+class Largest(NamedTuple):
+    values: Tensor
+    classes: Tensor
 
 
 @dataclass
@@ -62,12 +68,12 @@ class Prediction:
     uncalibrated: "Prediction | None" = None  # what a calibrator made this one from
 
     @cached_property
-    def _likeliest(self) -> torch.return_types.max:
-        return self.log_probs.max(dim=1)
+    def _likeliest(self) -> Largest:
+        return largest(self.log_probs)
 
     @property
     def labels(self) -> Tensor:
-        return self._likeliest.indices
+        return self._likeliest.classes
 
     @cached_property
     def confidence(self) -> Tensor:
@@ -93,6 +99,16 @@ class Prediction:
         return entropy(self.log_probs)
 
 
+def largest(values: Tensor) -> Largest:
+    """`values.max(dim=1)`. For maps on the CPU, pooling gives the same several times as fast."""
+    if values.ndim == 2 or not values.is_cpu:
+        return Largest(*values.max(dim=1))
+    images, classes, *size = values.shape
+    pixels_as_channels = values.flatten(start_dim=2).unsqueeze(2).movedim(3, 1)
+    pooled = F.max_pool2d(pixels_as_channels, (classes, 1), return_indices=True)
+    return Largest(*(one.reshape(images, *size) for one in pooled))
+
+
 def entropy(log_probs: Tensor) -> Tensor:
     return -log_probs.exp().mul_(log_probs).sum(dim=1)
 
@@ -116,7 +132,7 @@ def along_classes(values: Tensor, like: Tensor) -> Tensor:
 
 def pool(draws: Iterable[Tensor], decoder: Decoder, inputs: Tensor) -> Prediction:
     """Average the draws' probabilities, holding one draw at a time."""
-    remaining = (outputs.float().contiguous() for outputs in draws)
+    remaining = (one.to(torch.float32, memory_format=torch.contiguous_format) for one in draws)
     first = next(remaining).clone()  # a method may reuse its buffer
     log_probs = decoder.log_probs(first)
     second = next(remaining, None)
@@ -166,7 +182,7 @@ class _LogSum:
 
 def _vote(log_probs: Tensor) -> list[Tensor]:
     """A draw's masks. Labels need none."""
-    return [log_probs.max(dim=1).indices.short()] if log_probs.ndim > 2 else []
+    return [largest(log_probs).classes.short()] if log_probs.ndim > 2 else []
 
 
 def mapped(function: Callable[..., Tensor], *predictions: Any) -> Any:
