@@ -13,6 +13,7 @@ from PIL import Image
 
 import uqrun
 from uqrun.calibration.conformal import Aps, Threshold
+from uqrun.calibration.true_class_scores import TrueClassScores
 from uqrun.core.noise import ImageNoise
 from uqrun.core.prediction import at_label
 from uqrun.metrics.base import label_weights
@@ -65,6 +66,20 @@ def test_coverage_over_many_resplits(kind, count, pixels, resplits):
         coverages.append(float(at_label(sets, labels[test]).float().mean()))
     error = 3 * np.std(coverages) / resplits**0.5 + 0.004
     assert 0.9 - error <= np.mean(coverages) <= 0.9 + 1 / (count + 1) + error
+
+
+def test_a_pixels_score_is_rounded_up_and_only_a_little():
+    usual = torch.logspace(-9, 9, 200)
+    nan_of_cuda = torch.tensor([0x7FFFFFFF], dtype=torch.int32).view(torch.float32)
+    scores = torch.cat([usual, torch.tensor([0, 1e-20, 1e20, math.inf]), nan_of_cuda])[None]
+    observed = TrueClassScores(classes=2)
+    observed.add(scores, torch.ones_like(scores).long(), torch.ones_like(scores).double())
+    absent, found = observed.by_class(observed.parts())
+    assert not len(absent.scores)
+    assert found.weights.tolist() == [2, *[1] * 200, 3]
+    assert found.scores[[0, -1]].tolist() == [2**-32, math.inf]
+    assert (usual <= found.scores[1:-1]).all()
+    assert (found.scores[1:-1] < usual * 1.0005).all()
 
 
 def test_each_image_weighs_the_same_however_many_pixels_are_labelled():

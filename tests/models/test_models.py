@@ -9,7 +9,7 @@ from commands import DIGITS, run
 from networks import smp, timm
 from parts import CNN, LeNet, UNet, make_task
 
-from uqrun.models.classifiers import NarrowMaxPool
+from uqrun.models.classifiers import MaxPool2d
 from uqrun.models.resnet import ResNet
 
 CUSTOM = [*DIGITS, "model=custom", "model._target_=plugins.Plain"]
@@ -106,4 +106,4 @@ def test_a_runs_weights_are_not_scored_under_settings_that_spoil_them(store, ref
 @pytest.mark.parametrize("size", [(24, 24), (13, 12), (2, 7)])
 def test_narrow_pooling_is_max_pooling(size):
     x = torch.randn(3, 6, *size)
-    assert NarrowMaxPool()(x).equal(torch.nn.functional.max_pool2d(x, 2))
+    assert MaxPool2d()(x).equal(torch.nn.functional.max_pool2d(x, 2))

@@ -143,11 +143,16 @@ def test_a_named_layer_may_give_tokens_or_have_its_channels_last(layout):
     torch.testing.assert_close(found[0], grid)
 
 
-def test_fitting_stops_a_pass_at_the_last_run_of_the_tapped_layer():
+class OwnSequence(torch.nn.Sequential):
+    """Its `forward` might tidy up at its end."""
+
+
+@pytest.mark.parametrize(("kind", "whole_passes"), [(torch.nn.Sequential, 1), (OwnSequence, 3)])
+def test_fitting_stops_a_librarys_pass_at_the_last_run_of_the_tapped_layer(kind, whole_passes):
     torch.manual_seed(0)
     twice = torch.nn.Linear(4, 4)
     head = torch.nn.Linear(4, 2)
-    network = torch.nn.Sequential(twice, twice, head)
+    network = kind(twice, twice, head)
     task = make_task()
     features.tap(network, features.FeatureLayer("0"), task)
     heads_runs = []
@@ -158,7 +163,7 @@ def test_fitting_stops_a_pass_at_the_last_run_of_the_tapped_layer():
     for x in torch.randn(3, 5, 4):
         (found,) = passes.features_of(x)
         torch.testing.assert_close(found, F.normalize(twice(twice(x))))
-    assert len(heads_runs) == 1
+    assert len(heads_runs) == whole_passes
 
 
 def test_each_member_is_fitted_to_its_own_features():

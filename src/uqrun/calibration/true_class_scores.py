@@ -8,7 +8,11 @@ from torch import Tensor
 
 # A float32 that is not negative sorts as its 31 bits do. A key has its class above those.
 SCORE_BITS = 31
-ROUNDED_BITS = 12  # of the 24 significant bits of a pixel's score
+INFINITY = 0x7F800000
+# Pixels' scores get 2,048 bins for each power of two from 2^-32 to 2^32, or 1 MB for each class.
+ROUNDED_BITS = 12
+LOWEST = 0x2F800000
+BINS = 2**17
 
 
 class WeightedScores(NamedTuple):
@@ -36,22 +40,24 @@ class TrueClassScores:
 
     def add(self, scores: Tensor, classes: Tensor, weights: Tensor) -> None:
         """Each is [B, *S]."""
-        bits = scores.abs().view(torch.int32)  # abs turns -0 into 0
-        keys = (classes << SCORE_BITS) | bits
+        bits = scores.abs().view(torch.int32).long()  # abs turns -0 into 0
         if scores.ndim == 1:
-            self._of_images.append(WeightedScores(keys, weights))
+            self._of_images.append(WeightedScores(classes << SCORE_BITS | bits, weights))
             return
         if self._histogram is None:
-            self._histogram = weights.new_zeros(self.classes << (SCORE_BITS - ROUNDED_BITS))
-        bins = (keys + (2**ROUNDED_BITS - 1)) >> ROUNDED_BITS
-        self._histogram.scatter_add_(0, bins.flatten(), weights.flatten())
+            self._histogram = weights.new_zeros(self.classes, BINS)
+        bins = (bits + (2**ROUNDED_BITS - 1 - LOWEST)) >> ROUNDED_BITS
+        places = classes * BINS + bins.clamp_(0, BINS - 1)
+        self._histogram.view(-1).scatter_add_(0, places.flatten(), weights.flatten())
 
     def parts(self) -> list[WeightedScores]:
         """On the CPU, with keys for scores. `by_class` reads those of all ranks."""
         if self._histogram is None:
             return [merge(self._of_images)] if self._of_images else []
-        (bins,) = self._histogram.nonzero(as_tuple=True)
-        return [merge([WeightedScores(bins << ROUNDED_BITS, self._histogram[bins])])]
+        classes, bins = self._histogram.nonzero(as_tuple=True)
+        bits = torch.where(bins < BINS - 1, LOWEST + (bins << ROUNDED_BITS), INFINITY)
+        keys = classes << SCORE_BITS | bits
+        return [merge([WeightedScores(keys, self._histogram[classes, bins])])]
 
     def by_class(self, parts: Sequence[WeightedScores]) -> list[WeightedScores]:
         keys, weights = merge(parts)

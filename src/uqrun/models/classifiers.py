@@ -23,14 +23,19 @@ def pool_to(x: Tensor, side: int) -> Tensor:
 
 @torch.fx.wrap
 def halve_narrow(x: Tensor) -> Tensor:
-    """2x2 max pooling. On the CPU, torch's takes ten times as long over a few channels."""
+    """On the CPU, torch's pooling takes ten times as long over a few channels."""
     if x.requires_grad or not x.is_cpu:
         return F.max_pool2d(x, 2)
     rows = torch.maximum(x[:, :, :-1:2], x[:, :, 1::2])
     return torch.maximum(rows[..., :-1:2], rows[..., 1::2])
 
 
-class NarrowMaxPool(nn.Module):
+class MaxPool2d(nn.MaxPool2d):
+    """torch's over 2x2 pixels, but quicker where there are few channels."""
+
+    def __init__(self) -> None:
+        super().__init__(2)
+
     def forward(self, x: Tensor) -> Tensor:
         return halve_narrow(x)
 
@@ -83,7 +88,7 @@ class LeNet(_Classifier):
         super().__init__()
         self.features = nn.Sequential(
             *_convolution(in_channels, 6, kernel=5, batch_norm=batch_norm),
-            NarrowMaxPool(),
+            MaxPool2d(),
             nn.ReLU(),
             *_convolution(6, 16, kernel=5, batch_norm=batch_norm),
             nn.MaxPool2d(2),

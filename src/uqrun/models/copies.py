@@ -27,6 +27,9 @@ def unshared_state(network: nn.Module) -> State:
 
 
 def shared_modules(network: nn.Module) -> dict[str, nn.Module]:
-    """Those that set `is_shared`, by the prefix of their tensors' names."""
-    modules = network.named_modules()
-    return {f"{name}.": module for name, module in modules if getattr(module, "is_shared", False)}
+    """Those that set `is_frozen_for_good`, by the prefix of their tensors' names."""
+    return {
+        f"{name}.": module
+        for name, module in network.named_modules()
+        if getattr(module, "is_frozen_for_good", False)
+    }

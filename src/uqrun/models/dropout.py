@@ -19,6 +19,8 @@ Rate = Annotated[float, Field(ge=0, lt=1)]
 class QuickDropout(nn.Dropout):
     """On the CPU, torch draws a whole random number for each unit. This draws one for four."""
 
+    stays_whole = True  # as torch's does, so that a method finds it in a traced network
+
     def forward(self, x: Tensor) -> Tensor:
         if not (self.training and self.p and x.is_cpu):
             return super().forward(x)

@@ -1,5 +1,6 @@
 """Faster forms of a trained network. If one does not give the same outputs, the network serves."""
 
+import copy
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,7 @@ from uqrun.core.task import Task
 from uqrun.models.copies import duplicate
 from uqrun.models.example import example_input_for, trial_size_of
 from uqrun.models.replay import Replay
+from uqrun.models.skips import separate_skips
 from uqrun.models.weights import State
 
 log = logging.getLogger(__name__)
@@ -176,6 +178,7 @@ def _split_by_replay(network: nn.Module, x: Tensor, reached: Condition) -> Split
 
 def _split_by_tracing(network: nn.Module, x: Tensor, reached: Condition) -> SplitNetwork:
     traced = _trace(network)
+    traced = fx.GraphModule(traced, copy.deepcopy(traced.graph))  # its graph is about to change
     if reached():
         raise RuntimeError("tracing set off the condition")
     nodes = list(traced.graph.nodes)
@@ -184,7 +187,10 @@ def _split_by_tracing(network: nn.Module, x: Tensor, reached: Condition) -> Spli
     for position in range(1, len(nodes)):
         interpreter.env[nodes[position]] = interpreter.run_node(nodes[position])
         if reached():
-            return _as_two_modules(traced, early=nodes[:position], late=nodes[position:])
+            values = {node: interpreter.env[node] for node in nodes[:position]}
+            early = [*values, *separate_skips(traced, values)]
+            late = [node for node in traced.graph.nodes if node not in early]
+            return _as_two_modules(traced, early, late)
     raise RuntimeError("the traced network never meets the condition")
 
 

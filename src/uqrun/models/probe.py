@@ -59,7 +59,7 @@ def _is_autocast(x: Tensor) -> bool:
 class FrozenBackbone(nn.Module):
     """It does not run for the input that it had last, nor for images whose features are `kept`."""
 
-    is_shared = True
+    is_frozen_for_good = True
     stays_whole = True
     kept: Callable[[Tensor], Tensor | None] | None = None
 

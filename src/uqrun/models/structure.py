@@ -55,6 +55,11 @@ def digests_of(network: nn.Module, twin: nn.Module) -> dict[str, str]:
     return {"structure": digest(layers), "preset_weights": digest(serialise(preset))}
 
 
+def is_from_a_library(module: nn.Module) -> bool:
+    """uqrun counts as one."""
+    return type(module).__module__.partition(".")[0] in (*LIBRARIES, "uqrun")
+
+
 def _layers(network: nn.Module) -> dict[str, dict[str, Any]]:
     layers = {}
     for name, module in network.named_modules():
@@ -67,9 +72,8 @@ def _layers(network: nn.Module) -> dict[str, dict[str, Any]]:
 
 
 def _attributes(module: nn.Module) -> dict[str, Any]:
-    is_from_library = type(module).__module__.partition(".")[0] in (*LIBRARIES, "uqrun")
     names = vars(module).keys() - OF_EVERY_MODULE
-    if is_from_library:
+    if is_from_a_library(module):
         names &= LIBRARY_ATTRIBUTES
     return {name: vars(module)[name] for name in names if _is_plain(vars(module)[name])}
 

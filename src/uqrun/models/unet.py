@@ -13,15 +13,13 @@ from uqrun.models.dropout import Rate
 
 
 @torch.fx.wrap
-def upsample_and_join(x: Tensor, skip: Tensor) -> Tensor:
-    """Double the size of `x`, pad it to that of `skip`, and put it after `skip`'s channels."""
+def upsample_to(x: Tensor, skip: Tensor) -> Tensor:
+    """Double the size of `x`, and pad it to that of `skip`."""
     with torch.autocast(x.device.type, enabled=False):  # autocast would upsample in float32
         x = F.interpolate(x, scale_factor=2, mode="bilinear", align_corners=True)
     below = skip.shape[2] - x.shape[2]
     right = skip.shape[3] - x.shape[3]
-    if below or right:
-        x = F.pad(x, (0, right, 0, below))
-    return torch.cat([skip, x], dim=1)
+    return F.pad(x, (0, right, 0, below)) if below or right else x
 
 
 @torch.fx.wrap
@@ -85,5 +83,6 @@ class UNet(nn.Module):
             skips.append(x)
             x = block(halve(x))
         for block in self.up:
-            x = block(upsample_and_join(x, skips.pop()))
+            skip = skips.pop()
+            x = block(torch.cat([skip, upsample_to(x, skip)], dim=1))
         return self.head(x)

@@ -72,7 +72,7 @@ def _training_features(
 
         cell_labels = labels_for(first, labels)
         chosen = _chosen_cells(cell_labels, images_in_all=len(train))
-        each_once = dict(zip(members, of_members))
+        each_once = dict(zip(members, of_members))  # shared sums are one key
         for sums, features in each_once.items():
             sums.add(features.movedim(1, -1)[chosen], cell_labels[chosen])
     if not members[0].counts.any():

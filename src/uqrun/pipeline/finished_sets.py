@@ -104,7 +104,8 @@ class FinishedSets:
             shutil.rmtree(self.folder, ignore_errors=True)
 
     def _file(self, name: str) -> Path:
-        return self._shards(name).with_suffix(".npz")
+        assert self.folder
+        return self.folder / f"{digest(name)}.npz"
 
     def _shards(self, name: str) -> Path:
         assert self.folder

@@ -10,6 +10,7 @@ from uqrun.losses.base import Loss
 from uqrun.methods.base import Method
 from uqrun.models import features
 from uqrun.models.fx import for_inference
+from uqrun.models.structure import is_from_a_library
 
 
 class PlainPasses:
@@ -21,15 +22,18 @@ class PlainPasses:
         plain_draws = method.plain_draws()
         self._draws_are_plain = bool(plain_draws)
         self._members = plain_draws or [method.split or for_inference(network, task)]
+        # A user's own `forward` may tidy up at its end, so it always runs to there.
+        self._may_stop_early = all(map(is_from_a_library, network.modules()))
         self._records_in_a_pass: int | None = None  # the tapped layer may run more than once
 
     def features_of(self, x: Tensor) -> list[Tensor]:
-        """One for each member. The layers that come after them are not run."""
+        """One for each member. Where that is safe, the layers after them are not run."""
         of_members = []
         for member in self._members:
             with features.recording(stop_after=self._records_in_a_pass) as found:
                 member(x)
-            self._records_in_a_pass = len(found)
+            if self._may_stop_early:
+                self._records_in_a_pass = len(found)
             of_members.append(found[-1])
         return of_members
 

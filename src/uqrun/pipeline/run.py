@@ -66,7 +66,7 @@ def run(
     finished = FinishedSets.of(plan, trainer, listener.predictions)
     with sped_up(predictor, evaluator, plan, shared):
         held_out = fit_on_held_out(predictor, evaluator, data, plan.restored)
-        trainer.close()
+        trainer.forget_kept_features()
         predictor.decide_by(plan.parts.risk, plan.parts.false_alarms)
         scoring = Scoring(predictor, evaluator, data, plan, held_out, listener, shared)
         tests = scoring.of_all_sets(finished)

@@ -46,7 +46,7 @@ class KeptFeatures:
         self._file = folder / IMAGES
         self._shape = tuple(index["shape"].tolist())
 
-    def close(self) -> None:
+    def forget(self) -> None:
         """From now on it has nothing, and so a look-up no longer makes the host wait."""
         self._rows = {}
 

@@ -144,10 +144,10 @@ class Trainer:
             augmented, _ = self.data.augmentation(images, labels)
             yield normalise(augmented, self.data.task)
 
-    def close(self) -> None:
-        """`train` and `val` will not be read again."""
+    def forget_kept_features(self) -> None:
+        """For when `train` and `val` will not be read again."""
         for features in self._kept.values():
-            features.close()
+            features.forget()
 
     def _keep_features(self, network: nn.Module) -> None:
         """Give a frozen backbone its features of `train` and `val`."""
