@@ -56,3 +56,17 @@ def write_bands(folder: Path, count: int) -> Path:
         mask = (bands[0] > 2048).astype(np.uint8)
         Image.fromarray(mask).save(folder / f"masks/{number}.png")
     return folder
+
+
+def write_large_image(path: Path, side: int) -> Path:
+    """With 13 bands of 16 bits, written one at a time."""
+    band = np.random.RandomState(0).randint(0, 4096, (side, side), np.uint16)
+    tifffile.imwrite(
+        path,
+        (np.roll(band, number, axis=0) for number in range(13)),
+        shape=(13, side, side),
+        dtype=np.uint16,
+        photometric="minisblack",
+        planarconfig="separate",
+    )
+    return path

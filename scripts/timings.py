@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from measuring import Timing, installed, run_uqrun, timed, write_scenes
-from other_layouts import write_bands, write_coco, write_manifest
+from other_layouts import write_bands, write_coco, write_large_image, write_manifest
 
 METHODS = sorted(path.stem for path in Path(__file__).parents[1].glob("conf/method/*.yaml"))
 SHIFTS = ("rotate", "noise", "blur", "brightness", "contrast", "fog", "pixelate", "jpeg")
@@ -135,6 +135,16 @@ def readers(root: Path) -> None:
         run(root, f"{count:,} images of 256x384", *data, *tiny, "dataset.crop=[32,32]")
 
 
+def large(root: Path) -> None:
+    """The image is 3.7 GB."""
+    bands = ["dataset=mask_folder", f"dataset.root={write_bands(root / 'bands', 20)}"]
+    tiny = ["dataset.classes=2", "dataset.tile=[256,256]", "model.width=2", *UNTRAINED]
+    run_uqrun(root / "run", *places(root), *bands, *tiny)
+    image = write_large_image(root / "large.tif", side=12_000)
+    timing = timed(installed("uqrun-predict"), root / "run", image, "--out", root / "predicted")
+    show("`uqrun-predict`, a TIFF of 12,000x12,000 with 13 bands of 16 bits, tiled", timing)
+
+
 def python(_root: Path) -> None:
     for title, code in FROM_PYTHON.items():
         show(title, timed(sys.executable, "-c", IMPORTS + code))
@@ -156,7 +166,8 @@ def report(root: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (commands, methods, probe, readers, python, report)}
+    in_order = (commands, methods, probe, readers, large, python, report)
+    parts = {part.__name__: part for part in in_order}
     print("| Work | Command (s) | Fitting and scoring (s) | `test` alone (s) | Peak memory (GB) |")
     print("| --- | ---: | ---: | ---: | ---: |")
     for name in sys.argv[1:] or parts:
