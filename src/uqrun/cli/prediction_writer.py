@@ -120,7 +120,12 @@ def _shortened(stem: str) -> str:
 def _write_maps(predicted: Predicted, path: Path) -> None:
     decided = {name: one for name, one in predicted.as_scored._asdict().items() if one is not None}
     maps = {**decided, "confidence": predicted.confidence, **predicted.scores}
-    with staged(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
+    # Only the repeats of an enlarged map pay for a thorough search. Else it takes most of the time.
+    level = 1 if predicted.confidence.shape == tuple(predicted.size) else 6
+    with (
+        staged(path) as partial,
+        zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=level) as archive,
+    ):
         for name, values in maps.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                 _write_enlarged(file, values, predicted.size)
