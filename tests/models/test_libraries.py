@@ -230,4 +230,5 @@ def test_sampling_runs_the_encoder_of_any_smp_architecture_once(architecture):
         return counter.get_total_flops()
 
     sampling = operations(lambda x: list(method.draws(x)))
-    assert sampling == 2 * operations(network) - operations(network.encoder)
+    # It may be less, where a skip's part of a convolution is shared too.
+    assert operations(network) < sampling <= 2 * operations(network) - operations(network.encoder)
