@@ -230,5 +230,8 @@ def test_sampling_runs_the_encoder_of_any_smp_architecture_once(architecture):
         return counter.get_total_flops()
 
     sampling = operations(lambda x: list(method.draws(x)))
-    # It may be less, where a skip's part of a convolution is shared too.
-    assert operations(network) < sampling <= 2 * operations(network) - operations(network.encoder)
+    with_one_encoder = 2 * operations(network) - operations(network.encoder)
+    if architecture == "manet":  # its skips' parts of convolutions are shared too
+        assert operations(network) < sampling < with_one_encoder
+    else:
+        assert sampling == with_one_encoder
