@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,12 +55,17 @@ def write_scenes(
     grain = random.randint(0, 12, (*size, 3), np.uint8)
     for folder in (images, masks):
         folder.mkdir(parents=True, exist_ok=True)
-    for number in range(count):
-        blocks = Image.fromarray(random.randint(0, classes, (8, 16), np.uint8))
+    colors = (np.arange(classes)[:, None] * [37, 91, 53] % 240).astype(np.uint8)
+    layouts = [random.randint(0, classes, (8, 16), np.uint8) for _ in range(count)]
+
+    def write(number: int) -> None:
+        blocks = Image.fromarray(layouts[number])
         mask = np.asarray(blocks.resize(size[::-1], Image.Resampling.NEAREST))
-        colors = (np.arange(classes)[:, None] * [37, 91, 53] % 240).astype(np.uint8)
         Image.fromarray(colors[mask] + grain).save(images / f"{number:06d}.png", compress_level=1)
         Image.fromarray(mask).save(masks / f"{number:06d}.png")
+
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(write, range(count)))
 
 
 def write_digits(folder: Path) -> None:

@@ -13,9 +13,10 @@ from scipy import ndimage, stats
 from sklearn import metrics
 
 import uqrun
+from uqrun.core.counting import add_at
 from uqrun.core.geometry import near_boundaries
 from uqrun.losses.logits import CrossEntropy
-from uqrun.metrics.base import SetInfo, add_at, per_block
+from uqrun.metrics.base import SetInfo, per_block
 from uqrun.metrics.proportions import proportion_intervals
 from uqrun.metrics.resampling import assign_blocks
 

@@ -64,7 +64,7 @@ def test_a_stopped_evaluation_goes_on_to_the_same_files(task, stopped_in, left):
         assert {key: one.tobytes() for key, one in found.items()} == {
             key: one.tobytes() for key, one in expected.items()
         }
-    assert not list(Path("outputs/.scored").iterdir())
+    assert not Path("outputs/.scored").exists()
 
 
 @pytest.mark.parametrize("lost", [False, True])

@@ -42,7 +42,7 @@ def test_ranks_give_the_metrics_of_one_in_one_folder(store, world):
     ).succeed()  # with the ranks' number of threads, and so their rounding
     alone = read("alone/metrics.json")
     ranks(world, *scoring)
-    (folder,) = Path("outputs").glob("[!.]*")  # a slow set leaves the hidden .scored
+    (folder,) = Path("outputs").iterdir()
     for name, result in read(folder / "metrics.json")["results"].items():
         assert metric_values(result) == pytest.approx(
             metric_values(alone["results"][name]), abs=1e-4
@@ -112,7 +112,7 @@ def test_ranks_resume_after_a_signal_to_one_of_them(world):
 def test_a_sweep_over_ranks_retrains_once():
     ranks(2, "-m", *ROADS, "retrain=true", "method=baseline,mc_dropout")
     (summary,) = Path("outputs").glob("*/summary.json")
-    assert len(list(Path("outputs").glob("[!.]*"))) == 2
+    assert len(list(Path("outputs").iterdir())) == 2
     assert [
         read(summary.parent / f"{job}/metrics.json")["checkpoints"][0]["reused"] for job in (0, 1)
     ] == [False, True]

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from uqrun.core.counting import add_at
+
 # A float32 that is not negative sorts as its 31 bits do. A key has its class above those.
 SCORE_BITS = 31
 INFINITY = 0x7F800000
@@ -47,8 +49,7 @@ class TrueClassScores:
         if self._histogram is None:
             self._histogram = weights.new_zeros(self.classes, BINS)
         bins = (bits + (2**ROUNDED_BITS - 1 - LOWEST)) >> ROUNDED_BITS
-        places = classes * BINS + bins.clamp_(0, BINS - 1)
-        self._histogram.view(-1).scatter_add_(0, places.flatten(), weights.flatten())
+        add_at(self._histogram, (classes, bins.clamp_(0, BINS - 1)), weights)
 
     def parts(self) -> list[WeightedScores]:
         """On the CPU, with keys for scores. `by_class` reads those of all ranks."""
@@ -57,7 +58,7 @@ class TrueClassScores:
         classes, bins = self._histogram.nonzero(as_tuple=True)
         bits = torch.where(bins < BINS - 1, LOWEST + (bins << ROUNDED_BITS), INFINITY)
         keys = classes << SCORE_BITS | bits
-        return [merge([WeightedScores(keys, self._histogram[classes, bins])])]
+        return [WeightedScores(keys.cpu(), self._histogram[classes, bins].cpu())]
 
     def by_class(self, parts: Sequence[WeightedScores]) -> list[WeightedScores]:
         keys, weights = merge(parts)

@@ -2,12 +2,12 @@
 
 import torch
 
+from uqrun.core.counting import add_at
 from uqrun.core.prediction import Prediction, at_label
 from uqrun.core.task import Task, is_known
 from uqrun.evaluation.batches import Batch
 from uqrun.evaluation.loop import Sink
 from uqrun.metrics.accuracy import ByClass
-from uqrun.metrics.base import add_at
 from uqrun.runtime.device import Runtime
 
 

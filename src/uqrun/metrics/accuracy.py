@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from uqrun.core.counting import add_at
 from uqrun.metrics.base import (
     FRACTION,
     Accumulator,
     Bounds,
     Outcomes,
     SetInfo,
-    add_at,
     per_block,
     sums,
 )

@@ -193,11 +193,3 @@ def label_weights(labels: Tensor, known_in_image: float) -> Tensor:
     `known_in_image` is 0 unless the labels are only pieces of an image.
     """
     return 1 / image_totals(is_known(labels)).clamp(min=max(1, known_in_image))
-
-
-def add_at(totals: Tensor, indices: tuple[Tensor, ...], weights: Tensor) -> None:
-    """totals[indices] += weights, where the indices may repeat. It is faster than index_put."""
-    flat_index, *later_indices = indices
-    for length, index in zip(totals.shape[1:], later_indices):
-        flat_index = flat_index * length + index
-    totals.view(-1).scatter_add_(0, flat_index.flatten(), weights.flatten())

@@ -2,8 +2,9 @@
 
 from torch import Tensor
 
+from uqrun.core.counting import add_at
 from uqrun.core.geometry import near_boundaries
-from uqrun.metrics.base import ECE_BINS, FRACTION, Accumulator, Outcomes, SetInfo, add_at, per_block
+from uqrun.metrics.base import ECE_BINS, FRACTION, Accumulator, Outcomes, SetInfo, per_block
 from uqrun.metrics.resampling import Resampling
 
 REGIONS = ("interior", "boundary")

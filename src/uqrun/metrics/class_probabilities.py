@@ -6,8 +6,9 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from uqrun.core.counting import add_at
 from uqrun.core.prediction import along_classes, at_label
-from uqrun.metrics.base import ECE_BINS, FRACTION, Accumulator, Outcomes, SetInfo, add_at, per_block
+from uqrun.metrics.base import ECE_BINS, FRACTION, Accumulator, Outcomes, SetInfo, per_block
 from uqrun.metrics.detection import detection_metrics
 from uqrun.metrics.resampling import Resampling
 

@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from uqrun.core.counting import add_at
 from uqrun.core.prediction import at_label
 from uqrun.metrics.base import (
     FRACTION,
@@ -9,7 +10,6 @@ from uqrun.metrics.base import (
     Accumulator,
     Outcomes,
     SetInfo,
-    add_at,
     image_totals,
     label_weights,
     per_block,

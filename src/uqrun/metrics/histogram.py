@@ -6,8 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from uqrun.core.counting import add_at
 from uqrun.core.prediction import Prediction
-from uqrun.metrics.base import add_at, per_block, sums
+from uqrun.metrics.base import per_block, sums
 from uqrun.metrics.resampling import Resampling
 from uqrun.scores.base import Score
 

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uqrun.metrics.base import ECE_BINS, FRACTION, Accumulator, Outcomes, SetInfo, add_at, per_block
+from uqrun.core.counting import add_at
+from uqrun.metrics.base import ECE_BINS, FRACTION, Accumulator, Outcomes, SetInfo, per_block
 from uqrun.metrics.resampling import Resampling
 
 RAREST_BIN = 1000  # MCE leaves out a bin that holds under one in this many predictions

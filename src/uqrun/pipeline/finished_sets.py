@@ -3,6 +3,7 @@
 import json
 import logging
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -102,6 +103,8 @@ class FinishedSets:
     def forget(self) -> None:
         if self.folder:
             shutil.rmtree(self.folder, ignore_errors=True)
+            with suppress(OSError):  # other runs may have sets there
+                self.folder.parent.rmdir()
 
     def _file(self, name: str) -> Path:
         assert self.folder

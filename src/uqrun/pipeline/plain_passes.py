@@ -50,5 +50,6 @@ class PlainPasses:
             passes.append(one)
             if self._draws_are_plain:
                 yield outputs
+            del outputs  # or they would be held through all of the draws
         if not self._draws_are_plain:
             yield from self._method.draws(x)
