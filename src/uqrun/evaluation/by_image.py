@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from uqrun.core.counting import add_at
 from uqrun.core.prediction import Prediction
 from uqrun.core.task import Task, is_known
 from uqrun.evaluation.batches import Batch
@@ -84,10 +85,12 @@ def _sums_over_pixels(batch: Batch, prediction: Prediction) -> Columns:
     predicted = prediction.labels
     known = is_known(batch.labels)
     kept = batch.kept_pixels()
+    image = torch.arange(len(predicted), device=predicted.device).view(-1, 1, 1)
 
     def by_class(labels: Tensor, weights: Tensor) -> Tensor:
-        totals = weights.new_zeros(len(labels), classes, dtype=torch.float64)
-        return totals.scatter_add_(1, labels.flatten(1).long(), weights.flatten(1).double())
+        totals = weights.new_zeros(len(image), classes, dtype=torch.float64)
+        add_at(totals, (image, labels), weights.double())
+        return totals
 
     def where_kept(values: Tensor) -> Tensor:
         return values if kept is None else values * kept
