@@ -1,5 +1,6 @@
 """Every test runs in an empty folder, with data and caches of its own."""
 
+import gc
 import inspect
 import os
 import platform
@@ -27,6 +28,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("pretend_gpu") or item.get_closest_marker("real_gpu"):
             item.add_marker(pytest.mark.gpu)
+
+
+def pytest_collection_finish():
+    """Each training ends with a collection, which would go through all that the tests import."""
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)
