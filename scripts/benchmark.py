@@ -217,7 +217,7 @@ def main() -> None:
 
     card = card_name()
     versions = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
-    print(f"{len(os.sched_getaffinity(0))} CPU cores, {card or 'no GPU'}; {versions}\n")
+    print(f"{os.process_cpu_count()} CPU cores, {card or 'no GPU'}; {versions}\n")
     print("| Work | Measure | Peer, plain | Peer, tuned | uqrun | Ratio |")
     print("| --- | --- | ---: | ---: | ---: | ---: |")
     for work in ON_GPU if card else ON_CPU:

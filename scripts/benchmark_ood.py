@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import multiprocessing
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -35,6 +36,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--batch", type=int, required=True)
     args = parser.parse_args()
+    multiprocessing.set_start_method("fork")  # its workers start fastest so
 
     train = datasets.MNIST(args.data, train=True)
     tests = {0: datasets.MNIST(args.data, train=False)}

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import multiprocessing
 import os
 import time
 from pathlib import Path
@@ -64,7 +65,7 @@ class Clock(Callback):
 
 
 def worker_count(args: argparse.Namespace) -> int:
-    return min(14 if args.setup == "tuned" else 4, len(os.sched_getaffinity(0)))
+    return min(14 if args.setup == "tuned" else 4, os.process_cpu_count())
 
 
 def prepare(model: torch.nn.Module, args: argparse.Namespace) -> torch.optim.Optimizer:
@@ -129,6 +130,7 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, required=True)
     args = parser.parse_args()
 
+    multiprocessing.set_start_method("fork")  # its workers start fastest so
     tuned = args.setup == "tuned"
     torch.backends.cudnn.benchmark = tuned
     clock = Clock()

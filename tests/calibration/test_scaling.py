@@ -5,8 +5,8 @@ import torch
 import torch.nn.functional as F
 from commands import ROADS, run, saved
 from generated import calibrated_case
-from probmetrics.calibrators import SMSCalibrator, factory
 from scipy.optimize import minimize_scalar
+lazy from probmetrics.calibrators import SMSCalibrator, factory
 
 from uqrun.calibration.scaling import Structured, Temperature, Vector
 from uqrun.core.prediction import at_label
@@ -66,6 +66,8 @@ def test_a_fit_that_does_not_help_on_all_of_val_is_undone(store, monkeypatch):
 
 
 def test_structured_scaling_agrees_with_probmetrics(monkeypatch):
+    # Its optimiser is imported with a decorator of TorchScript, which torch no longer has.
+    monkeypatch.setattr(torch.jit, "script", lambda function: function, raising=False)
     # After its temperature, it also mixes in a little of the uniform distribution.
     plain = factory.get_calibrator("temp-scaling")
     monkeypatch.setattr(factory, "get_calibrator", lambda _: plain)

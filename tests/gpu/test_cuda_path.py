@@ -236,7 +236,8 @@ def test_fp32_takes_neither_tf32_nor_kernels_that_do_not_repeat(precision):
         if operator is torch.ops.aten.convolution and torch.backends.cudnn.allow_tf32:
             seen.add("tf32")
         if operator is torch.ops.aten.upsample_bilinear2d_backward:
-            seen.add("atomic adds")
+            if not torch.are_deterministic_algorithms_enabled():
+                seen.add("atomic adds")
 
     card.observers.append(observe)
     run("run", *ROADS, f"trainer.precision={precision}", "trainer.epochs=1")

@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+lazy from scipy import special
 
 from uqrun.calibration.outcomes import HeldOutSample
 
@@ -32,7 +33,7 @@ class Counts:
     @classmethod
     def of(
         cls, sample: HeldOutSample, thresholds: np.ndarray, unknown_above: float, *, clustered: bool
-    ) -> "Counts":
+    ) -> Counts:
         _, unit = np.unique(sample.unit.numpy(), return_inverse=True)
         if not clustered:
             unit = np.zeros_like(unit)  # only their totals matter
@@ -51,8 +52,6 @@ class Counts:
 
     def upper_bounds(self) -> np.ndarray:
         """On each threshold's error rate. For independent images it is Clopper and Pearson's."""
-        from scipy import special  # slow to import
-
         errors = self.errors.sum(axis=0)
         accepted = self.accepted.sum(axis=0)
         right = accepted - errors

@@ -82,7 +82,7 @@ class Command:
     has_saved_run: bool
 
     @classmethod
-    def of(cls, context: Any, config: DictConfig) -> "Command":
+    def of(cls, context: Any, config: DictConfig) -> Command:
         choices = {
             group: name for group, name in context.runtime.choices.items() if "/" not in group
         }

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from uqrun.cli.job_folder import JobFolder
 from uqrun.cli.startup import importing_torch
@@ -20,9 +20,7 @@ from uqrun.runtime import signals
 from uqrun.runtime.ranks import Place
 from uqrun.storage import run_folder
 from uqrun.storage.files import write_json
-
-if TYPE_CHECKING:
-    from uqrun.runtime.watchdog import Watchdog
+lazy from uqrun.runtime.watchdog import Watchdog
 
 log = logging.getLogger("uqrun")
 
@@ -103,8 +101,7 @@ class Job:
         # Otherwise each rank advises dropping an option of DDP that exact resume needs.
         os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
         with importing_torch():
-            from uqrun.runtime.watchdog import Watchdog
-        self._watchdog = Watchdog(self.place, self._abandon)
+            self._watchdog = Watchdog(self.place, self._abandon)
         with self._watchdog.guarding():
             yield
 

@@ -27,6 +27,7 @@ from uqrun.errors import Refusal
 from uqrun.runtime import ranks
 from uqrun.storage import run_folder
 from uqrun.storage.files import write_text
+lazy from uqrun.report.sweep import report_command, summarise
 
 SWEEP_FLAGS = ("-m", "--multirun")
 
@@ -57,8 +58,6 @@ def main() -> None:
         errors.append(str(error))
 
     if SweepWatcher.folder:
-        from uqrun.report.sweep import summarise
-
         if failures := summarise(SweepWatcher.folder, launch):
             errors.append(failures)
     if errors:
@@ -130,8 +129,6 @@ class SweepWatcher(Callback):
             keys = [one.key_or_group for one in overrides if one.is_sweep_override()]
             SweepWatcher.swept = {key.partition(".")[0] for key in keys}
         else:
-            from uqrun.report.sweep import report_command
-
             command = report_command(SweepWatcher.folder)
             print(f"The jobs may outlive this command. To see their results: {command}", flush=True)
 

@@ -8,6 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+lazy import mlflow
+lazy import wandb
+lazy from tensorboard.summary import Writer
+
 from uqrun.errors import first_line
 from uqrun.storage import run_folder
 from uqrun.storage.files import digest, flatten
@@ -19,8 +23,6 @@ Scalars = dict[str, float]
 
 
 class Tracker:
-    """Each imports its library when it is made, since those are extras."""
-
     def add(self, scalars: Scalars, step: int) -> None:
         raise NotImplementedError
 
@@ -30,8 +32,6 @@ class Tracker:
 
 class TensorBoard(Tracker):
     def __init__(self, folder: Path, _name: str, _config: dict[str, Any]) -> None:
-        from tensorboard.summary import Writer
-
         self._writer = Writer(str(folder / run_folder.TENSORBOARD))
 
     def add(self, scalars: Scalars, step: int) -> None:
@@ -45,25 +45,20 @@ class TensorBoard(Tracker):
 
 class MLflow(Tracker):
     def __init__(self, _folder: Path, name: str, config: dict[str, Any]) -> None:
-        import mlflow
-
-        self._mlflow = mlflow
         if not os.environ.keys() & {"MLFLOW_EXPERIMENT_NAME", "MLFLOW_EXPERIMENT_ID"}:
             mlflow.set_experiment(PROJECT)
         mlflow.start_run(run_name=name)
         mlflow.log_params({_for_mlflow(key): value for key, value in flatten(config)})
 
     def add(self, scalars: Scalars, step: int) -> None:
-        self._mlflow.log_metrics({_for_mlflow(name): scalars[name] for name in scalars}, step)
+        mlflow.log_metrics({_for_mlflow(name): scalars[name] for name in scalars}, step)
 
     def close(self, *, finished: bool) -> None:
-        self._mlflow.end_run("FINISHED" if finished else "FAILED")
+        mlflow.end_run("FINISHED" if finished else "FAILED")
 
 
 class WeightsAndBiases(Tracker):
     def __init__(self, _folder: Path, name: str, config: dict[str, Any]) -> None:
-        import wandb
-
         self._run = wandb.init(
             project=os.environ.get("WANDB_PROJECT", PROJECT),
             name=name,

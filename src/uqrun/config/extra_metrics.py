@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
+lazy from torchmetrics import Metric
 
 from uqrun.config.instantiate import Node, parameter_names, resolve
 from uqrun.core.task import Task
@@ -50,8 +51,6 @@ def _fresh_copy(metric: Any) -> Any:
 
 
 def _try_out(name: str, make: Callable[[], Any], task: Task) -> None:
-    from torchmetrics import Metric
-
     classes = len(task.classes)
     labels = torch.arange(2 * classes) % min(classes, 100)
     probs = torch.nn.functional.one_hot(labels[:200], classes).float().softmax(dim=1)

@@ -6,7 +6,7 @@ import os
 import pkgutil
 import sys
 from collections.abc import Callable, Collection
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ConfigDict, ValidationError, create_model
 
@@ -17,7 +17,6 @@ from uqrun.training.user_code import remember_imports
 
 Node = dict[str, Any]  # the settings of one group, or of the whole config
 Target = Callable[..., Any]
-T = TypeVar("T")
 
 
 def resolve(group: str, node: Node) -> Target:
@@ -36,7 +35,7 @@ def resolve(group: str, node: Node) -> Target:
     return target
 
 
-def instantiate(group: str, node: Node, kind: type[T]) -> T:
+def instantiate[T](group: str, node: Node, kind: type[T]) -> T:
     target = resolve(group, node)
     built = target(**checked_arguments(group, target, node))
     if not isinstance(built, kind):

@@ -52,7 +52,7 @@ class Settings:
     conformal: Node
 
     @classmethod
-    def of(cls, config: Node) -> "Settings":
+    def of(cls, config: Node) -> Settings:
         return cls(**checked_arguments("", cls, config))
 
     def __post_init__(self) -> None:

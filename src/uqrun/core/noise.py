@@ -27,7 +27,7 @@ class ImageNoise:
         self._calls: dict[str, int] = {}
 
     @classmethod
-    def of_inputs(cls, x: Tensor, seed: object) -> "ImageNoise":
+    def of_inputs(cls, x: Tensor, seed: object) -> ImageNoise:
         """From the network's own inputs, rounded so that it matters not who normalised them."""
         return cls((x * INPUT_STEPS).round_().int(), seed)
 

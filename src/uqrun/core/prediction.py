@@ -65,7 +65,7 @@ class Prediction:
     sets: Tensor | None = None  # whether each class is in the conformal set
     accepted: Tensor | None = None
     unknown: Tensor | None = None  # whether it is flagged as unknown
-    uncalibrated: "Prediction | None" = None  # what a calibrator made this one from
+    uncalibrated: Prediction | None = None  # what a calibrator made this one from
 
     @cached_property
     def _likeliest(self) -> Largest:

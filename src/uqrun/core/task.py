@@ -33,7 +33,7 @@ class Task:
     reads_as_0_1: bool = False  # for that release's weights: 16 bits cut to 8, and alpha dropped
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Task":
+    def from_json(cls, stored: dict[str, Any]) -> Task:
         """From the `task` of metrics.json."""
         return cls(**{name: _with_tuples(value) for name, value in stored.items()})
 

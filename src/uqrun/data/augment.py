@@ -26,7 +26,7 @@ class Augmentation:
     jitter: Annotated[float, Field(ge=0, le=1)]  # brightness, contrast and saturation: 1 ± this
 
     @classmethod
-    def none(cls) -> "Augmentation":
+    def none(cls) -> Augmentation:
         return cls(
             crop=None,
             flip=False,

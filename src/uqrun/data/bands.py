@@ -6,6 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy import imagecodecs
+lazy import tifffile
+lazy from PIL import Image
 
 from uqrun.data.images import require_within
 
@@ -49,8 +52,6 @@ def read_bands(path: Path, most_pixels: int, *, alpha_is_a_band: bool = False) -
 
 
 def _read_tiff(path: Path, most_pixels: int, *, alpha_is_a_band: bool) -> Bands | None:
-    import tifffile  # most data sets have no TIFF
-
     with tifffile.TiffFile(path) as tiff:
         series = tiff.series[0]
         page: Any = series.keyframe
@@ -86,9 +87,6 @@ def _read_tiff(path: Path, most_pixels: int, *, alpha_is_a_band: bool) -> Bands 
 
 
 def _read_png(path: Path, most_pixels: int) -> Bands:
-    import imagecodecs
-    from PIL import Image
-
     with Image.open(path) as header:
         require_within(header.height, header.width, most_pixels)
         orientation = header.getexif().get(ORIENTATION_TAG, 1) if "exif" in header.info else 1

@@ -10,6 +10,7 @@ from pathlib import Path
 from uqrun.errors import Refusal
 from uqrun.storage import archives, disk
 from uqrun.storage.files import locked, staged
+lazy from uqrun.storage import hub, transfer
 
 log = logging.getLogger(__name__)
 
@@ -47,16 +48,12 @@ class Directories:
 
     def download(self, name: str, url: str, checksum: str | None) -> Path:
         def fetch(path: Path) -> None:
-            from uqrun.storage import transfer  # most runs download nothing
-
             transfer.download(transfer.Remote(url, checksum), path, self._by_hand(name))
 
         return self.provide(name, fetch)
 
     def download_from_hub(self, name: str, repo: str) -> Path:
         def fetch(path: Path) -> None:
-            from uqrun.storage import hub
-
             hub.download(repo, path.name, "dataset", path, self._by_hand(name))
 
         return self.provide(name, fetch)

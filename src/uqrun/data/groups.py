@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+lazy from scipy.sparse import coo_array, csgraph
 
 from uqrun.data.listing import name_of
 from uqrun.errors import Refusal
@@ -52,8 +53,6 @@ def numbered(groups: np.ndarray) -> np.ndarray:
 
 def inseparable(groups: np.ndarray, identities: np.ndarray) -> np.ndarray:
     """As `numbered`, but groups that share an image are one."""
-    from scipy.sparse import coo_array, csgraph  # slow to import
-
     numbers = numbered(groups)
     _, first_with_identity, identity = np.unique(identities, return_index=True, return_inverse=True)
     twins_numbers = numbers[first_with_identity[identity]]

@@ -33,17 +33,17 @@ class ImageSet:
     _resident: dict[torch.device, Pair] = field(default_factory=dict)
 
     @classmethod
-    def whole(cls, entry: CacheEntry) -> "ImageSet":
+    def whole(cls, entry: CacheEntry) -> ImageSet:
         return cls(entry, np.arange(len(entry)))
 
     def __len__(self) -> int:
         return len(self.indices)
 
-    def subset(self, chosen: np.ndarray) -> "ImageSet":
+    def subset(self, chosen: np.ndarray) -> ImageSet:
         """`chosen` is a mask over the positions."""
         return ImageSet(self.entry, self.indices[chosen], self.shift)
 
-    def shifted(self, shift: Shift) -> "ImageSet":
+    def shifted(self, shift: Shift) -> ImageSet:
         """It shares this set's copy on the device."""
         return replace(self, shift=shift)
 

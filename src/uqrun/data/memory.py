@@ -26,7 +26,7 @@ class SplitMemory:
     groups: dict[str, np.ndarray]
 
     @classmethod
-    def of(cls, splits: Splits) -> "SplitMemory":
+    def of(cls, splits: Splits) -> SplitMemory:
         sets = splits.by_name()
         return cls(
             identities={split: images.identities for split, images in sets.items()},
@@ -35,7 +35,7 @@ class SplitMemory:
         )
 
     @classmethod
-    def merged(cls, memories: Sequence["SplitMemory"]) -> "SplitMemory":
+    def merged(cls, memories: Sequence[SplitMemory]) -> SplitMemory:
         """An image that any of them used counts as used, in the way that leaks the most."""
         merged = cls(identities={}, names={}, groups={})
         for split in dict.fromkeys([*USED, *(name for one in memories for name in one.identities)]):
@@ -74,7 +74,7 @@ class SplitMemory:
         }
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "SplitMemory":
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> SplitMemory:
         memory = cls(identities={}, names={}, groups={})
         for key, array in arrays.items():
             name, _, split = key.partition("/")

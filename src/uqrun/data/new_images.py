@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -92,9 +93,7 @@ class NewImages:
     problems: list[str] = field(default_factory=list)  # those of the files that were left out
 
     def batches(self, size: int, device: torch.device) -> Iterator[FileBatch]:
-        starts = range(0, len(self.sources), size)
-        groups = (self.sources[start : start + size] for start in starts)
-        for files in prefetched(self._read, groups):
+        for files in prefetched(self._read, batched(self.sources, size)):
             if files:
                 pixels = np.array([file.pixels for file in files])
                 yield FileBatch(files, torch.from_numpy(pixels).to(device))
@@ -116,7 +115,7 @@ class NewImages:
         for batch in prefetched(load, pieces, threads=2):
             yield TileBatch(batch.piece, batch.images.to(device))
 
-    def _read(self, sources: list[NewImage]) -> list[ImageFile]:
+    def _read(self, sources: Iterable[NewImage]) -> list[ImageFile]:
         pictures = ((source, self._picture(source)) for source in sources)
         return [
             ImageFile(source, picture.size, picture.resized(self.task.size))

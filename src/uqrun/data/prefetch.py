@@ -1,29 +1,15 @@
 """Work done ahead in threads, in bounded memory."""
 
 import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from concurrent.futures import ThreadPoolExecutor
 
-A = TypeVar("A")
-B = TypeVar("B")
-
-if hasattr(os, "sched_getaffinity"):  # it knows which cores SLURM gave this job
-    CORES = len(os.sched_getaffinity(0))
-else:
-    CORES = os.cpu_count() or 1
+CORES = os.process_cpu_count() or 1  # it knows which cores SLURM gave this job
 
 
-def prefetched(
+def prefetched[A, B](
     function: Callable[[A], B], items: Iterable[A], threads: int = min(CORES, 16)
 ) -> Iterator[B]:
-    """`map`, in order. Executor.map would hold every result at once."""
+    """`map`, in order, and only a few results ahead of its reader."""
     with ThreadPoolExecutor(threads) as pool:
-        pending: deque[Future[B]] = deque()
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        yield from pool.map(function, items, buffersize=threads)

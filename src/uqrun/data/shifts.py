@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
+lazy from torchvision.transforms.v2.functional import gaussian_blur
 
 from uqrun.core.geometry import affine, warp
 from uqrun.core.noise import ImageNoise, to_normal
@@ -28,8 +29,6 @@ def _gaussian_noise(images: Tensor, severity: int, noise: ImageNoise) -> Tensor:
 
 
 def _blur(images: Tensor, severity: int, _noise: ImageNoise) -> Tensor:
-    from torchvision.transforms.v2.functional import gaussian_blur  # slow to import
-
     shorter_side = min(images.shape[-2:])
     sigma = severity * max(0.5, shorter_side / 200)
     radius = min(math.ceil(3 * sigma), shorter_side - 1)

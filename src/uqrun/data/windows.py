@@ -21,7 +21,7 @@ class WindowEntry(CacheEntry):
         self.first_indices = np.cumsum([0, *counts])
         self._source = images.entry
         self._owners = images.indices.repeat(counts)
-        self._windows = [window for windows in by_image for window in windows]
+        self._windows = [*windows for windows in by_image]
 
     def __len__(self) -> int:
         return len(self._windows)

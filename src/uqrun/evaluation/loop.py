@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -27,9 +27,6 @@ class HasImages(Protocol):
     def images(self) -> Tensor: ...
 
 
-B = TypeVar("B", bound=HasImages)
-
-
 class Sink:
     """Takes a set's predictions as they come. Each rank has its own, and sees its own share."""
 
@@ -49,7 +46,9 @@ class Evaluator:
     seed: int | str
     batch_size: int
 
-    def predictions(self, batches: Iterable[B], predict: Predict) -> Iterator[tuple[B, Prediction]]:
+    def predictions[B: HasImages](
+        self, batches: Iterable[B], predict: Predict
+    ) -> Iterator[tuple[B, Prediction]]:
         for batch in batches:
             with torch.no_grad():
                 prediction = predict(batch.images)

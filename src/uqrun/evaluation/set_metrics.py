@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,8 +20,6 @@ from uqrun.metrics.detection import Detection
 from uqrun.metrics.likelihood import Likelihood
 from uqrun.metrics.resampling import assign_blocks
 from uqrun.runtime.device import Runtime
-
-A = TypeVar("A", bound=Accumulator)
 
 
 class SetMetrics(Sink):
@@ -77,7 +75,7 @@ class SetMetrics(Sink):
                 "Check its weights, or use trainer.precision=fp32."
             )
 
-    def family(self, kind: type[A]) -> A:
+    def family[A: Accumulator](self, kind: type[A]) -> A:
         return next(found for found in self._accumulators if isinstance(found, kind))
 
     def take_negatives(self, name: str, info: SetInfo, lent: dict[str, np.ndarray]) -> None:

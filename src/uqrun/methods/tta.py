@@ -27,7 +27,7 @@ class View(NamedTuple):
     dx: float
     dy: float
 
-    def inverse(self) -> "View":
+    def inverse(self) -> View:
         zoom, mirror, dx, dy = self
         return View(1 / zoom, mirror, dx=-mirror * dx / zoom, dy=-dy / zoom)
 

@@ -7,6 +7,7 @@ from a small set, so each bound also counts a part of a cluster on its own side.
 
 import numpy as np
 from torch import Tensor
+lazy from scipy import special
 
 from uqrun.metrics.base import SetInfo
 from uqrun.metrics.resampling import BLOCKS
@@ -29,8 +30,6 @@ def proportion_intervals(hits: Tensor, trials: Tensor, info: SetInfo) -> np.ndar
 
 
 def _lower_bounds(hits: np.ndarray, trials: np.ndarray, info: SetInfo) -> np.ndarray:
-    from scipy import special  # slow to import
-
     all_hits = hits.sum(axis=0)
     all_trials = trials.sum(axis=0)
     bounds = special.betaincinv(all_hits, all_trials - all_hits + 1, TAIL)
@@ -48,8 +47,6 @@ def _over_clusters(
     hits: np.ndarray, trials: np.ndarray, units: int, worst: np.ndarray
 ) -> np.ndarray:
     """`worst` is the proportion in the cluster that was not seen."""
-    from scipy import special
-
     blocks = (trials > 0).sum(axis=0)
     # A block may hold several units. This many with any trial would fill as many blocks.
     used = min(units, BLOCKS)

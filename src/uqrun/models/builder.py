@@ -20,7 +20,7 @@ from uqrun.models.outputs import read_as_logits
 
 @dataclass(frozen=True, kw_only=True)
 class ModelBuilder:
-    factory: "partial[nn.Module]"  # it takes `in_channels` and `num_classes`, or else `task`
+    factory: partial[nn.Module]  # it takes `in_channels` and `num_classes`, or else `task`
     task: Task
     dropout_after: Sequence[str] = ()
     dropout_rate: float = 0

@@ -7,6 +7,8 @@ from typing import Any
 import torch.fx
 import torch.nn.functional as F
 from torch import Tensor, nn
+lazy import segmentation_models_pytorch as smp
+lazy from segmentation_models_pytorch.encoders import get_preprocessing_params
 
 from uqrun.core.task import Task
 from uqrun.errors import Refusal, suggest
@@ -35,8 +37,6 @@ class Smp(nn.Module):
         normalise: bool,
         description: str | None,
     ) -> None:
-        import segmentation_models_pytorch as smp  # slow to import
-
         super().__init__()
         if architecture.lower() not in smp.MODEL_ARCHITECTURES_MAPPING:
             hint = suggest(architecture, smp.MODEL_ARCHITECTURES_MAPPING)
@@ -78,8 +78,6 @@ def describe(settings: dict[str, Any], _task: Task) -> str | None:
     encoder = settings["encoder"]
     if not settings["normalise"] or encoder.startswith("tu-"):
         return None
-    from segmentation_models_pytorch.encoders import get_preprocessing_params
-
     try:
         found = get_preprocessing_params(encoder)
     except Exception as error:  # the Hub's errors share no base class

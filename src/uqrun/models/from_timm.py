@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import NonNegativeInt
 from torch import nn
+lazy import timm
 
 from uqrun.core.task import Task
 from uqrun.errors import Refusal, suggest
@@ -45,8 +46,6 @@ def timm_classifier(
 
 def create(name: str, task: Task, *, pretrained: bool, classes: int, any_size: bool) -> Any:
     """With `any_size`, a ViT interpolates its position embeddings to suit each input."""
-    import timm  # slow to import
-
     has_a_source = ":" in name  # as hf-hub:owner/repo has
     if not has_a_source and not timm.is_model(name):
         raise Refusal(f"model.name: timm has no model {name}. {suggest(name, timm.list_models())}")

@@ -4,6 +4,8 @@ from typing import Any
 
 from pydantic import NonNegativeInt
 from torch import nn
+lazy from torchvision import models
+lazy from torchvision.models import vision_transformer
 
 from uqrun.core.task import Task
 from uqrun.errors import Refusal, suggest
@@ -34,8 +36,6 @@ def torchvision_model(
     min_size: NonNegativeInt,
     native_size: bool,
 ) -> nn.Module:
-    from torchvision import models  # slow to import
-
     name = name or (DEFAULT_SEGMENTER if task.segmentation else DEFAULT_CLASSIFIER)
     names = models.list_models(models.segmentation if task.segmentation else models)
     if name not in names:
@@ -84,8 +84,6 @@ def _options(name: str, size: Size, *, segmentation: bool) -> dict[str, Any]:
 
 def _copy_weights(published: nn.Module, network: Any) -> None:
     """All but those of the layers that have an output for each class, unless those fit too."""
-    from torchvision.models import vision_transformer
-
     state: Any = published.state_dict()
     if isinstance(network, vision_transformer.VisionTransformer):
         state = vision_transformer.interpolate_embeddings(

@@ -8,6 +8,8 @@ from typing import Any
 
 from pydantic import NonNegativeInt
 from torch import nn
+lazy import transformers
+lazy from transformers.image_processing_base import ImageProcessingMixin
 
 from uqrun.core.task import Task
 from uqrun.errors import Refusal, first_line, require_extra
@@ -60,12 +62,9 @@ def transformers_model(
 def describe(settings: dict[str, Any], task: Task) -> str:
     """The architecture and the normalisation, as JSON. A run stores it, and so needs no Hub."""
     require_extra("transformers", "model=transformers")
-    from transformers import AutoConfig
-    from transformers.image_processing_base import ImageProcessingMixin
-
     name = _or_default(settings["name"], task)
     try:
-        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     except (OSError, ValueError) as error:
         raise Refusal(f"model.name: {name} could not be loaded. {first_line(error)}") from error
     _require_same_order(list((config.id2label or {}).values()), task)
@@ -98,8 +97,6 @@ def _require_same_order(labels: list[str], task: Task) -> None:
 
 def _load(name: str | None, settings: dict[str, Any], task: Task, *, pretrained: bool) -> Any:
     require_extra("transformers", "model=transformers")
-    import transformers
-
     config = transformers.AutoConfig.for_model(**settings)
     config.num_labels = len(task.classes)
     kind: Any = transformers.AutoModelForImageClassification
@@ -121,18 +118,16 @@ def _load(name: str | None, settings: dict[str, Any], task: Task, *, pretrained:
 @contextmanager
 def _quietly() -> Iterator[None]:
     """It would report the new head each time that the network is built."""
-    from transformers.utils import logging
-
-    level = logging.get_verbosity()
-    had_bars = logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
+    level = transformers.logging.get_verbosity()
+    had_bars = transformers.logging.is_progress_bar_enabled()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     try:
         yield
     finally:
-        logging.set_verbosity(level)
+        transformers.logging.set_verbosity(level)
         if had_bars:
-            logging.enable_progress_bar()
+            transformers.logging.enable_progress_bar()
 
 
 def _at_any_size(_module: nn.Module, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict]:

@@ -9,6 +9,7 @@ import torch
 import torch.fx
 import torch.nn.functional as F
 from torch import Tensor, nn
+lazy from timm.models import adapt_input_conv
 
 from uqrun.core.geometry import scale_and_offset
 from uqrun.core.task import Task
@@ -67,8 +68,6 @@ def take_channels(network: nn.Module, channels: int) -> None:
     """Change an RGB network's first convolution as timm does: by summing or repeating it."""
     if channels == 3:
         return
-    from timm.models import adapt_input_conv  # slow to import
-
     for module in network.modules():
         if getattr(module, "num_channels", None) == 3:  # transformers' layers check it
             module.num_channels = channels  # type: ignore[assignment]

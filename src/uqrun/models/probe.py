@@ -69,7 +69,7 @@ class FrozenBackbone(nn.Module):
         self.description = description  # with its weights, all that its outputs depend on
         self._last: _Result | None = None
 
-    def train(self, mode: bool = True) -> "FrozenBackbone":
+    def train(self, mode: bool = True) -> FrozenBackbone:
         return super().train(mode=False)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from torch import Tensor
 from uqrun.errors import Refusal
 from uqrun.models.weights import NOTES, State
 from uqrun.storage import run_folder
+lazy from uqrun.storage import hub
 
 HUB_SCHEME = "hf://"
 HOW_TO_SAVE = "torch.save(model.state_dict(), FILE)"
@@ -73,8 +74,6 @@ def _locate(source: str, setting: str) -> Path:
     if not source.startswith(HUB_SCHEME):
         path = Path(source).expanduser()
         return path / run_folder.WEIGHTS if path.is_dir() else path
-    from uqrun.storage import hub  # most runs download nothing
-
     parts = source.removeprefix(HUB_SCHEME).split("/", maxsplit=2)
     if len(parts) < 3:
         raise Refusal(f"{setting}={source} names no file. Write hf://owner/repo/file.")

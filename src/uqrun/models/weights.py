@@ -2,13 +2,11 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
-T = TypeVar("T")
 State = dict[str, Tensor]
 NOTES = "uqrun"  # the key of a safetensors file's metadata
 
@@ -25,11 +23,11 @@ def serialise(state: Mapping[str, Tensor], notes: Mapping[str, object] | None = 
     return safetensors.torch.save(on_cpu(state), {NOTES: json.dumps(notes)} if notes else None)
 
 
-def with_prefix(prefix: str, state: Mapping[str, T]) -> dict[str, T]:
+def with_prefix[T](prefix: str, state: Mapping[str, T]) -> dict[str, T]:
     return {f"{prefix}.{name}": tensor for name, tensor in state.items()}
 
 
-def under_prefix(prefix: str, state: Mapping[str, T]) -> dict[str, T]:
+def under_prefix[T](prefix: str, state: Mapping[str, T]) -> dict[str, T]:
     start = f"{prefix}."
     return {name.removeprefix(start): state[name] for name in state if name.startswith(start)}
 

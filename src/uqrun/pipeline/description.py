@@ -4,7 +4,7 @@ import math
 import os
 import platform
 from dataclasses import asdict
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 from typing import Any
 
 from uqrun import __version__
@@ -25,7 +25,7 @@ def describe(results: Results) -> dict[str, Any]:
     predictor = results.predictor
     description: dict[str, Any] = {
         "schema_version": SCHEMA_VERSION,
-        "finished_at": datetime.now(timezone.utc).isoformat(),
+        "finished_at": datetime.now(UTC).isoformat(),
         "environment": {
             "uqrun": __version__,
             "python": platform.python_version(),

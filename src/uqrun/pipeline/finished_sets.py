@@ -46,7 +46,7 @@ class FinishedSets:
     predictions: Path | None = None  # the run's own. Hard links keep them, and take no room.
 
     @classmethod
-    def of(cls, plan: Plan, trainer: Trainer, predictions: Path | None) -> "FinishedSets":
+    def of(cls, plan: Plan, trainer: Trainer, predictions: Path | None) -> FinishedSets:
         """Under a key of all that the results depend on. What is fitted follows from that."""
         if plan.config is None:
             return cls(None)

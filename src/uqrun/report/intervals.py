@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+lazy from scipy.special import stdtrit
 
 from uqrun.report.columns import Direction
 
@@ -29,8 +30,6 @@ def _seed_weights(seeds: int, replicates: int, stream: int) -> np.ndarray:
     """[replicates, seeds]. A few seeds understate their spread, so it is widened to Student's t."""
     if seeds == 1:
         return np.ones((replicates, 1))
-    from scipy.special import stdtrit  # slow to import
-
     even = np.full(seeds, 1 / seeds)
     drawn = np.random.RandomState(stream).multinomial(seeds, even, replicates) / seeds
     unbiasing = np.sqrt(seeds / (seeds - 1))

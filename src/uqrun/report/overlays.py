@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
+lazy import matplotlib
 
 from uqrun.core.pieces import Size, nearest_centres
 from uqrun.core.task import Task
@@ -95,8 +96,6 @@ def _blend(below: np.ndarray, above: np.ndarray, opacity: float | np.ndarray) ->
 @cache
 def _font() -> ImageFont.FreeTypeFont:
     """Matplotlib's, which has the letters of most alphabets."""
-    import matplotlib
-
     return ImageFont.truetype(f"{matplotlib.get_data_path()}/fonts/ttf/DejaVuSans.ttf", 16)
 
 

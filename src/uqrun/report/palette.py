@@ -1,6 +1,7 @@
 """The colours of classes in pictures."""
 
 import numpy as np
+lazy from matplotlib import colormaps
 
 from uqrun.core.task import IGNORE, OOD, UNCLASSED, Task
 
@@ -38,8 +39,6 @@ def class_colors(task: Task) -> np.ndarray:
 
 def along_colormap(name: str, shares: np.ndarray) -> np.ndarray:
     """uint8, with a last axis for red, green and blue."""
-    from matplotlib import colormaps  # slow to import
-
     return np.asarray(colormaps[name](shares, bytes=True))[..., :3]
 
 

@@ -32,7 +32,7 @@ class Row:
     test_set: str
     training_data: str
     by_networks: dict[frozenset[str], Run] = field(default_factory=dict)
-    baseline: "Row | None" = None
+    baseline: Row | None = None
 
     def add(self, run: Run) -> None:
         """A network counts once, and so does a recipe that was trained twice under one seed."""
@@ -77,7 +77,7 @@ class Row:
                 cells[name].interval = interval and self._widened(name, interval)
         return cells
 
-    def against(self, other: "Row", names: list[str]) -> dict[str, Cell]:
+    def against(self, other: Row, names: list[str]) -> dict[str, Cell]:
         """These metrics, with their differences from the other row's."""
         cells = {
             name: Cell(self._mean(name), difference=self._mean(name) - other._mean(name))
@@ -101,7 +101,7 @@ class Row:
                     cell.verdict = "negligible"
         return cells
 
-    def may_be_marked_against(self, other: "Row") -> bool:
+    def may_be_marked_against(self, other: Row) -> bool:
         """Not where the luck of training, or other training data, could explain a difference."""
         if self.by_networks.keys() == other.by_networks.keys():
             return True
@@ -146,7 +146,7 @@ class Row:
         low, high = np.mean(own, axis=0).tolist()
         return min(low, interval[0]), max(high, interval[1])
 
-    def _differs_only_by_rounding(self, other: "Row") -> bool:
+    def _differs_only_by_rounding(self, other: Row) -> bool:
         """Rounding can move a prediction over a bin's edge, and so change a metric that ranks."""
         smooth = {"nll", "entropy"} & self._values.keys() & other._values.keys()
         return all(abs(self._mean(one) - other._mean(one)) < intervals.ROUNDING for one in smooth)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from uqrun.storage.files import DAMAGE, digest, file_digest, flatten, read_array
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 Arrays = dict[str, np.ndarray]
 
 # Settings that tell nothing about a result that its test set and its seed do not.
@@ -219,7 +218,7 @@ class Run:
         epochs = self._read(run_folder.HISTORY, _read_json_lines) or []
         return [epoch for epoch in epochs if epoch["checkpoint"] == epochs[0]["checkpoint"]]
 
-    def _read(self, name: str, read: Callable[[Path], T]) -> T | None:
+    def _read[T](self, name: str, read: Callable[[Path], T]) -> T | None:
         """A file that is absent or damaged costs only what is drawn from it."""
         path = self.folder / name
         if not path.exists():
@@ -249,7 +248,7 @@ class Uncounted:
     reason: str
 
     @classmethod
-    def from_status(cls, folder: Path, status: dict[str, Any]) -> "Uncounted":
+    def from_status(cls, folder: Path, status: dict[str, Any]) -> Uncounted:
         """For a run that has no metrics."""
         implied = {
             "running": "still running, or killed outright",

@@ -20,6 +20,7 @@ from uqrun.report.comparison import compare
 from uqrun.report.runs import Run
 from uqrun.report.terminal import print_table
 from uqrun.storage import run_folder
+lazy from uqrun.report.plots import draw_all
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +33,6 @@ def draw_plots(folder: Path, metrics: dict[str, Any]) -> None:
     if not wanted:
         return
     try:
-        from uqrun.report.plots import draw_all  # matplotlib is slow to import
-
         (study,) = compare([Run(folder, metrics)])
         draw_all(study, folder / run_folder.FIGURES, pdf=wanted == "pdf")
     except Exception:  # a plot is not worth a run

@@ -17,6 +17,7 @@ from uqrun.report.runs import Run, Uncounted
 from uqrun.report.tables import LEGEND, TextTable, csv_lines, text_tables
 from uqrun.report.terminal import print_table
 from uqrun.storage.files import write_csv, write_text
+lazy from uqrun.report.plots import draw_all
 
 WIDE_PIXELS = 900  # a wider plot gets a line of the page to itself
 
@@ -94,8 +95,6 @@ def _draw(study: Study, folder: Path, plot_format: str) -> list[EmbeddedPlot]:
     """The narrow plots come first."""
     if plot_format == "none":
         return []
-    from uqrun.report.plots import draw_all  # matplotlib is slow to import
-
     plots = []
     for path in draw_all(study, folder, pdf=plot_format == "pdf"):
         with Image.open(path) as image:

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,9 +16,6 @@ from tqdm import tqdm
 from uqrun.errors import Refusal
 from uqrun.runtime import cuda, ranks, rendezvous
 from uqrun.storage.files import digest
-
-T = TypeVar("T")
-Sliceable = TypeVar("Sliceable", list, np.ndarray)
 
 
 @dataclass(frozen=True)
@@ -114,28 +111,28 @@ class Runtime:
     def barrier(self) -> None:
         self.any(flag=False)
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every rank's value. Tensors in it must be on the CPU."""
         values = [value] * self.world
         if self.world > 1:
             dist.all_gather_object(values, value)
         return values
 
-    def gather_lists(self, values: list[T]) -> list[T]:
+    def gather_lists[T](self, values: list[T]) -> list[T]:
         """Every rank's list, joined."""
-        return [value for of_rank in self.gather(values) for value in of_rank]
+        return [*of_rank for of_rank in self.gather(values)]
 
-    def from_leader(self, compute: Callable[[], T]) -> T:
+    def from_leader[T](self, compute: Callable[[], T]) -> T:
         """Only the leader computes the value, and all get it. Tensors in it must be on the CPU."""
         box: list[Any] = [compute() if self.leader else None]
         if self.world > 1:
             dist.broadcast_object_list(box)
         return box[0]
 
-    def own_share(self, items: Sliceable) -> Sliceable:
+    def own_share[Items: (list, np.ndarray)](self, items: Items) -> Items:
         return items[self.rank :: self.world]
 
-    def progress_bar(self, items: Iterable[T], title: str, total: int, done: int = 0) -> "tqdm[T]":
+    def progress_bar[T](self, items: Iterable[T], title: str, total: int, done: int = 0) -> tqdm[T]:
         """It shows only on the leader, and only on a terminal."""
         hidden = None if self.leader else True
         return tqdm(items, desc=title, total=total, initial=done, leave=False, disable=hidden)

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,8 +11,6 @@ from uqrun.errors import with_its_type
 from uqrun.runtime.device import Runtime
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 WARM_UP_STEPS = 3
 
@@ -24,7 +21,7 @@ def is_capturable(*parts: object) -> bool:
     return packages <= {"uqrun", "torch"}
 
 
-class GraphedStep(Generic[T]):
+class GraphedStep[T]:
     """If the capture fails, the step runs plainly. Each replay overwrites what the last returned.
 
     A graph keeps a step's memory to itself, so it is released before a batch of another size runs.

@@ -12,7 +12,7 @@ class Launch:
     restarts: int
 
     @classmethod
-    def here(cls, name: str) -> "Launch":
+    def here(cls, name: str) -> Launch:
         env = os.environ
         return cls(name, env.get("SLURM_JOB_ID"), int(env.get("SLURM_RESTART_COUNT", 0)))
 

@@ -30,19 +30,19 @@ class Store:
     launch: Launch  # `retrain` trains once for all of its jobs
     retrain: bool
 
-    def checkpoint(self, key: str) -> "Checkpoint":
+    def checkpoint(self, key: str) -> Checkpoint:
         return Checkpoint(self.folder / key)
 
-    def checkpoints(self) -> list["Checkpoint"]:
+    def checkpoints(self) -> list[Checkpoint]:
         return [Checkpoint(folder) for folder in self.folder.glob("*") if folder.is_dir()]
 
-    def begin(self, checkpoint: "Checkpoint", identity: dict[str, Any]) -> None:
+    def begin(self, checkpoint: Checkpoint, identity: dict[str, Any]) -> None:
         """Under `retrain`, only the command that began a training may go on with it."""
         if self.retrain and not self.launch.made(checkpoint.beginning()):
             checkpoint.set_state_aside()
         checkpoint.begin({**self.launch.signature(), "identity": identity})
 
-    def reusable_record(self, checkpoint: "Checkpoint") -> dict[str, Any] | None:
+    def reusable_record(self, checkpoint: Checkpoint) -> dict[str, Any] | None:
         record = checkpoint.record()
         if record and self.retrain and not self.launch.made(record):
             return None
@@ -68,7 +68,7 @@ class Checkpoint:
         """What `begin` stored, or nothing."""
         try:
             return read_json(self._beginning)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return {}
 
     def is_finished(self) -> bool:

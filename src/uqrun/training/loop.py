@@ -8,6 +8,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -98,8 +99,7 @@ class Training:
 
     def _train_epoch(self, epoch: int) -> None:
         batches = self._batch_order(epoch)
-        at_once = self.settings.accumulate
-        steps = [batches[start : start + at_once] for start in range(0, len(batches), at_once)]
+        steps = list(batched(batches, self.settings.accumulate))
         all_steps = self.job.epochs * len(steps)
         done = self.progress.step - epoch * len(steps)
         order = [np.concatenate(step) for step in steps[done:]]

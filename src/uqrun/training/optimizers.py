@@ -29,7 +29,7 @@ class Optimizer:
     fine_tuning_lr: ClassVar[float] = 1e-3
 
     @classmethod
-    def constant(cls, **settings: Any) -> "Optimizer":
+    def constant(cls, **settings: Any) -> Optimizer:
         return cls(schedule="constant", step_epochs=1, step_factor=1, **settings)
 
     def effective_settings(self) -> dict[str, object]:

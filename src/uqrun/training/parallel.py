@@ -1,8 +1,7 @@
 """Training one network on several ranks."""
 
-import inspect
-
 from torch import nn
+lazy from timm.layers import convert_sync_batchnorm
 
 from uqrun.runtime.device import Runtime
 
@@ -12,18 +11,16 @@ def with_synchronised_batch_norm(network: nn.Module, runtime: Runtime) -> nn.Mod
     if runtime.world == 1 or not runtime.on_cuda:
         return network
     # torch's own conversion would drop the activation inside timm's layers.
-    from timm.layers import convert_sync_batchnorm
-
     return convert_sync_batchnorm(network).eval()
 
 
 def with_averaged_gradients(module: nn.Module, runtime: Runtime) -> nn.Module:
     if runtime.world == 1:
         return module
-    wrapper = nn.parallel.DistributedDataParallel
-    # Buffers are shared once an epoch, before validation. Later torch has a new name for this.
-    renamed = "forward_sync_buffers" in inspect.signature(wrapper).parameters
-    options: dict = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
     # Looking for unused parameters also keeps DDP from regrouping its buckets after the first step,
     # which would change the order of its sums, and so the rounding, in a resumed run.
-    return wrapper(module, find_unused_parameters=True, **options)
+    return nn.parallel.DistributedDataParallel(
+        module,
+        find_unused_parameters=True,
+        forward_sync_buffers=False,  # they are shared once an epoch, before validation
+    )

@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+lazy from scipy.io import loadmat, matlab
+lazy from torchvision import datasets
 
 from uqrun.core.task import OOD
 from uqrun.data.directories import Directories
@@ -59,8 +61,6 @@ class Cifar10(Reader):
 
 
 def _read_cifar(name: str, folder: Path, split: str) -> Iterator[ImageArrays]:
-    from torchvision import datasets  # slow to import
-
     try:  # the batches are pickles, which torchvision opens only with the published checksums
         dataset = getattr(datasets, name)(folder.parent, train=split == "train")
     except RuntimeError as error:
@@ -69,8 +69,6 @@ def _read_cifar(name: str, folder: Path, split: str) -> Iterator[ImageArrays]:
 
 
 def _read_svhn(file: Path) -> Iterator[ImageArrays]:
-    from scipy.io import loadmat, matlab  # slow to import
-
     try:
         images = np.moveaxis(loadmat(file)["X"], -1, 0)
     except (OSError, ValueError, KeyError, zlib.error, matlab.MatReadError) as error:

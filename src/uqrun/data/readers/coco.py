@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy from pycocotools import mask as rle
 
 from uqrun.core.task import OOD
 from uqrun.data.directories import Directories
@@ -33,8 +34,6 @@ class Outlines(DrawnMask):
 
     def draw(self) -> np.ndarray:
         """Smaller objects lie on top of larger ones, and what nothing covers is background."""
-        from pycocotools import mask as rle
-
         encoded = []
         for label, shape in self.shapes:
             if isinstance(shape, list):
