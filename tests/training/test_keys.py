@@ -249,3 +249,13 @@ def test_scoring_a_run_after_an_edit_says_so(project):
     checkpoint()
     edit("blocks.py", "0.5 *", "0.7 *")
     assert "Your code has changed since run" in Job("weights=run", "trust_code=true").succeed()
+
+
+def test_a_lazily_imported_module_counts(project):
+    Path("late.py").write_text("def act(x): return x.relu()\n")
+    edit("blocks.py", "from sizes", "lazy from late import act\nfrom sizes")
+    edit("blocks.py", "0.5 * x.mean()", "(act(x) if self.training else x).mean()")
+    checkpoint()
+    assert checkpoint()["reused"]
+    edit("late.py", "relu", "tanh")
+    assert not checkpoint()["reused"]

@@ -12,6 +12,7 @@ from pydantic import ConfigDict, ValidationError, create_model
 
 from uqrun.config import registry
 from uqrun.core.built_in import is_built_in
+from uqrun.core.signatures import parameters_of
 from uqrun.errors import Refusal, suggest
 from uqrun.training.user_code import remember_imports
 
@@ -106,13 +107,13 @@ def _not_allowed(group: str, values: Node, error: ValidationError) -> Refusal:
 def _named_parameters(target: Target) -> dict[str, inspect.Parameter]:
     return {
         name: parameter
-        for name, parameter in inspect.signature(target).parameters.items()
+        for name, parameter in parameters_of(target).items()
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     }
 
 
 def _takes_any_keyword(target: Target) -> bool:
-    parameters = inspect.signature(target).parameters.values()
+    parameters = parameters_of(target).values()
     return any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters)
 
 

@@ -4,7 +4,6 @@ It is taken from the objects that training gets, so a setting that never reaches
 """
 
 import dataclasses
-import inspect
 import os
 import sys
 from collections.abc import Callable
@@ -18,6 +17,7 @@ from uqrun.config import registry
 from uqrun.config.instantiate import Node, resolve
 from uqrun.config.scores import nodes_of
 from uqrun.core.built_in import is_built_in
+from uqrun.core.signatures import parameters_of
 from uqrun.core.task import Task
 from uqrun.data.augment import Augmentation
 from uqrun.losses.base import Loss
@@ -132,7 +132,7 @@ def _arguments_of(node: Node) -> Node:
 
 def _call(node: Node, arguments: Node) -> Node:
     """What is called, with the arguments that are not its defaults."""
-    parameters = inspect.signature(resolve("", node)).parameters
+    parameters = parameters_of(resolve("", node))
     call = {"kind": node["_target_"]}
     for name, value in arguments.items():
         if name not in parameters or _plain(parameters[name].default) != _plain(value):

@@ -1,6 +1,5 @@
 """Building the configured network for a task, and refusing one that does not suit it."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from uqrun.core.built_in import is_built_in
 from uqrun.core.prediction import are_probabilities
+from uqrun.core.signatures import parameters_of
 from uqrun.core.task import Task
 from uqrun.errors import Refusal
 from uqrun.models import dropout, freezing
@@ -67,7 +67,7 @@ class ModelBuilder:
 
 def supplied_to(target: Callable[..., object], task: Task) -> dict[str, object]:
     """The arguments of a model's factory that are not settings."""
-    parameter = inspect.signature(target).parameters.get("task")
+    parameter = parameters_of(target).get("task")
     if parameter and parameter.annotation is Task:
         return {"task": task}
     return {"in_channels": task.channels, "num_classes": len(task.classes)}

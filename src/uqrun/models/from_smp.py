@@ -1,6 +1,5 @@
 """Segmenters from segmentation-models-pytorch, given the dropout that they lack."""
 
-import inspect
 import json
 from typing import Any
 
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 lazy import segmentation_models_pytorch as smp
 lazy from segmentation_models_pytorch.encoders import get_preprocessing_params
 
+from uqrun.core.signatures import parameters_of
 from uqrun.core.task import Task
 from uqrun.errors import Refusal, suggest
 from uqrun.models.dropout import Rate, drop
@@ -48,7 +48,7 @@ class Smp(nn.Module):
             in_channels=task.channels,
             classes=len(task.classes),
         )
-        if len(inspect.signature(model.decoder.forward).parameters) > 1:
+        if len(parameters_of(model.decoder.forward)) > 1:
             raise Refusal(
                 f"model.architecture={architecture} has a decoder of its own kind. "
                 "Use model=custom."

@@ -1,6 +1,5 @@
 """Classifiers and segmenters from Hugging Face's transformers. No code from the Hub is run."""
 
-import inspect
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from torch import nn
 lazy import transformers
 lazy from transformers.image_processing_base import ImageProcessingMixin
 
+from uqrun.core.signatures import parameters_of
 from uqrun.core.task import Task
 from uqrun.errors import Refusal, first_line, require_extra
 from uqrun.models.dropout import Rate, add_before
@@ -52,7 +52,7 @@ def transformers_model(
         if native_size and patch > 1:
             size = (network.config.image_size, network.config.image_size)
         resize_input(network, size, as_other_tools=native_size)
-    if "interpolate_pos_encoding" in inspect.signature(network.forward).parameters:
+    if "interpolate_pos_encoding" in parameters_of(network.forward):
         network.register_forward_pre_hook(_at_any_size, with_kwargs=True)
     for layer in output_layers(network.eval(), task):
         add_before(layer, dropout)
