@@ -46,12 +46,13 @@ def figures(result):
     "method",
     [
         "mc_dropout",
-        pytest.param("dec", marks=pytest.mark.slow),
-        pytest.param("laplace", marks=pytest.mark.slow),
-        pytest.param("tta", marks=pytest.mark.slow),
+        "dec",
+        "laplace",
+        "tta",
     ],
 )
 @pytest.mark.parametrize("task", ["classification", "segmentation"])
+@pytest.mark.slow
 def test_a_runs_network_and_data_give_that_runs_metrics(task, method):
     fitted = {"method": method, "calibration": "temperature", "conformal": "aps"}
     command = [*(DIGITS if task == "classification" else ROADS), "trainer.precision=fp32"]

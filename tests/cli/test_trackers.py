@@ -48,6 +48,7 @@ def test_a_tracker_that_fails_costs_the_run_nothing(store, monkeypatch):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("task", TASKS)
+@pytest.mark.slow
 def test_extra_metrics_see_the_known_labels(task):
     by_class = "+extra_metrics.f1={_target_:torchmetrics.F1Score,average:none}"
     found = run("run", *TASKS[task], KAPPA, by_class, "save_predictions=true", "optimizer.lr=0.03")

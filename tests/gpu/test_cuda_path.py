@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from commands import DIGITS, QUICK, ROADS, TASKS, options, read, run, saved
+from commands import DIGITS, QUICK, ROADS, TASKS, methods, options, read, run, saved
 from generated import write_image_folder, write_mask_folder, write_muad
 from on_gpu import EXACT, SMALL, counting_replays, trained
 from pretend_gpu import card
@@ -32,7 +32,7 @@ def log_of(folder):
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("method", options("method"))
+@pytest.mark.parametrize("method", methods("mc_dropout"))
 def test_every_method_scores_and_predicts(store, method, task):
     if task == "segmentation":
         write_mask_folder(Path("data"), [("train", 24), ("test", 4)])
@@ -60,6 +60,7 @@ def test_every_method_scores_and_predicts(store, method, task):
 
 
 @pytest.mark.parametrize("task", TASKS)
+@pytest.mark.slow
 def test_the_card_gives_the_metrics_of_the_cpu(task):
     scoring = [*TASKS[task], *EXACT, f"shifts=[{','.join(SHIFTS)}]", "severities=[3]"]
     scoring += ["calibration=temperature", "conformal=threshold", "conformal.alpha=0.4"]
@@ -82,6 +83,7 @@ def test_every_method_runs_in_fp16(task):
         assert metrics["results"]["test"]["nll"] < 2 * math.log(len(metrics["task"]["classes"]))
 
 
+@pytest.mark.slow
 def test_streaming_gives_the_results_of_resident_data():
     resident = trained("resident", *SMALL["segmentation"], *EXACT)
     with mock.patch.object(ImageSet, "_fits", return_value=False):
@@ -97,9 +99,11 @@ def test_streaming_gives_the_results_of_resident_data():
     ("task", "recipe"),
     [
         ("classification", "optimizer=adamw loss=dec loss.anneal_epochs=1"),
-        ("classification", "optimizer=sgd loss=focal"),
+        pytest.param("classification", "optimizer=sgd loss=focal", marks=pytest.mark.slow),
         ("segmentation", "optimizer=adam loss.class_weights=enet dataset.crop=[16,24]"),
-        ("segmentation", "optimizer=sgd loss=dice dataset.rotate=10"),
+        pytest.param(
+            "segmentation", "optimizer=sgd loss=dice dataset.rotate=10", marks=pytest.mark.slow
+        ),
     ],
 )
 def test_graphed_plain_and_resumed_trainings_are_equal(task, recipe):
@@ -138,6 +142,7 @@ def interrupt(folder, command, step):
 
 
 @pytest.mark.parametrize("fault", ["waits for the card", "runs out of memory"])
+@pytest.mark.slow
 def test_a_failed_capture_costs_nothing(fault):
     command = [*SMALL["segmentation"], *EXACT]
     plain = trained("plain", *command, "trainer.compile=off")
@@ -161,6 +166,7 @@ def test_a_failed_capture_costs_nothing(fault):
 
 
 @pytest.mark.parametrize("stage", ["forward", "backward", "last batch"])
+@pytest.mark.slow
 def test_a_failed_compilation_costs_nothing(stage):
     def fail(*_):
         raise RuntimeError("no compiler")
@@ -214,6 +220,7 @@ def test_a_graph_takes_little_more_memory_than_plain_steps():
 
 @pytest.mark.pretend_gpu
 @pytest.mark.parametrize("images", [23, 24])
+@pytest.mark.slow
 def test_no_network_runs_beside_a_graphs_memory(images):
     beside = []
 
@@ -283,6 +290,7 @@ def test_a_card_without_bf16_takes_fp16():
         "dataset.images=8 model=smp model.encoder=tu-test_efficientnet dataset.size=[32,64]",
     ],
 )
+@pytest.mark.slow
 def test_networks_of_libraries_train_and_sample(network):
     brief = ["trainer.epochs=1", "trainer.batch_size=128", "num_estimators=2", "figures=false"]
     metrics = run("run", *network.split(), "model.pretrained=false", *brief)

@@ -5,7 +5,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from commands import DIGITS, QUICK, ROADS, TASKS, options, run, saved
+from commands import DIGITS, QUICK, ROADS, TASKS, methods, run, saved, slow
 from generated import write_mask_folder
 from on_gpu import counting_replays
 from pretend_gpu import card
@@ -20,15 +20,10 @@ IN_BATCHES = {
     "segmentation": "trainer.eval_batch_size=2",
     "classification": "trainer.eval_batch_size=7",
 }
-SLOW_METHODS = [
-    pytest.param(method, marks=pytest.mark.slow)
-    for method in options("method")
-    if not method.startswith("mc")
-]
 UNTRAINED = ["trainer.epochs=0", "trainer.precision=fp32", "num_estimators=2"]
 
 
-@pytest.mark.parametrize("method", ["mc_dropout", "mcbn", *SLOW_METHODS])
+@pytest.mark.parametrize("method", methods("mc_dropout"))
 def test_a_graph_gives_the_predictions_of_plain_steps(method):
     task = "segmentation" if method in ("mc_dropout", "mcbn", "tta", "sngp") else "classification"
     command = [*TASKS[task], IN_BATCHES[task], *UNTRAINED, f"method={method}"]
@@ -44,6 +39,7 @@ def test_a_graph_gives_the_predictions_of_plain_steps(method):
         np.testing.assert_allclose(graphed[name], plain[name], rtol=1e-3, atol=1e-3, err_msg=name)
 
 
+@pytest.mark.slow
 def test_a_failed_capture_costs_nothing():
     command = [*DIGITS, IN_BATCHES["classification"], *UNTRAINED]
     plain = run("plain", *command, "trainer.compile=off")
@@ -63,10 +59,17 @@ def test_a_failed_capture_costs_nothing():
     "command",
     [
         [*ROADS, "shifts=[rotate,noise]", "severities=[1]", "calibration=vector"],
-        [*ROADS, "method=tta", "conformal=aps"],
-        [*DIGITS, "method=laplace", "calibration=temperature", "conformal=raps"],
-        ["dataset=mask_folder", "dataset.size=[8,8]", "conformal=threshold"],
-        ["dataset=mask_folder", "dataset.tile=[8,8]", "conformal=aps", "conformal.per_class=true"],
+        *slow(
+            [*ROADS, "method=tta", "conformal=aps"],
+            [*DIGITS, "method=laplace", "calibration=temperature", "conformal=raps"],
+            ["dataset=mask_folder", "dataset.size=[8,8]", "conformal=threshold"],
+            [
+                "dataset=mask_folder",
+                "dataset.tile=[8,8]",
+                "conformal=aps",
+                "conformal.per_class=true",
+            ],
+        ),
     ],
 )
 def test_the_host_does_not_wait_within_a_set(command):

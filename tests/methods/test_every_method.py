@@ -3,7 +3,7 @@
 import math
 
 import pytest
-from commands import QUICK, TASKS, options, read, run
+from commands import QUICK, TASKS, methods, options, read, run
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -25,7 +25,7 @@ def test_every_method_runs_on_both_tasks(task, method):
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("method", options("method"))
+@pytest.mark.parametrize("method", methods("mc_dropout"))
 def test_every_method_runs_in_the_cpus_bf16(task, method):
     """The CPU's autocast covers other operations than CUDA's does."""
     sampling = [f"method={method}", *QUICK.get(method, []), "num_estimators=2"]
@@ -38,6 +38,7 @@ def test_every_method_runs_in_the_cpus_bf16(task, method):
 
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("method", ["mc_dropout", "dec"])
+@pytest.mark.slow
 def test_every_calibrator_and_conformal_option_composes(store, task, method):
     for calibration, conformal in zip(options("calibration") * 2, options("conformal")):
         choices = (

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from commands import DIGITS, QUICK, ROOT, call, options, read, refused, run, saved
+from commands import DIGITS, QUICK, ROOT, call, methods, read, refused, run, saved
 from generated import patterns, save, write_image_folder
 from PIL import Image
 
@@ -122,7 +122,7 @@ def test_the_runs_own_size_and_classes_are_the_defaults():
     assert "the classes [dog,owl], not [dog,cat]" in message
 
 
-@pytest.mark.parametrize("method", options("method"))
+@pytest.mark.parametrize("method", methods("mc_dropout"))
 def test_a_run_alone_restores_all_that_it_fitted(store, method):
     fitted = ["calibration=vector", "conformal=raps", "num_estimators=2", "seed=3"]
     first = run("first", store, *DIGITS, f"method={method}", *QUICK.get(method, []), *fitted)

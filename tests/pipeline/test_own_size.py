@@ -7,7 +7,7 @@ import pytest
 import reference
 import torch
 import torch.nn.functional as F
-from commands import QUICK, call, options, run
+from commands import QUICK, call, methods, run
 from generated import save, scene
 from PIL import Image
 from processes import outcome, ranks
@@ -124,7 +124,7 @@ def test_defects_of_two_pixels_stay_in_the_truth_by_default():
     assert run("run", *command)["results"]["test"]["per_class"]["1"]["count"] == 5 * 4
 
 
-@pytest.mark.parametrize("method", options("method"))
+@pytest.mark.parametrize("method", methods("mc_dropout"))
 def test_every_method_predicts_by_tiles_what_it_scored(method):
     command = [*SCENES, "model.width=2", *FITTED, WAYS["tile"], "num_estimators=2"]
     run("run", *command, f"method={method}", *QUICK.get(method, []), "trainer.epochs=1")
@@ -133,6 +133,7 @@ def test_every_method_predicts_by_tiles_what_it_scored(method):
 
 
 @pytest.mark.parametrize("way", WAYS)
+@pytest.mark.slow
 def test_pictures_shifts_and_given_weights_work(way):
     shifts = ["shifts=[rotate,blur]", "severities=[1]"]
     first = run("run", *SCENES, *PIXELWISE, WAYS[way], *shifts, "figures=true")
@@ -146,6 +147,7 @@ def test_pictures_shifts_and_given_weights_work(way):
 
 
 @pytest.mark.parametrize("way", WAYS)
+@pytest.mark.slow
 def test_two_ranks_score_as_one_does(way):
     run("run", *SCENES, "model.width=2", *FITTED, WAYS[way], "trainer.eval_batch_size=2")
     ranks(2, "weights=run", "hydra.run.dir=two")

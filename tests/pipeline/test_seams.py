@@ -28,6 +28,7 @@ def reported_metrics(folder):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("task", TASKS)
+@pytest.mark.slow
 def test_a_method_may_change_the_network_and_its_training(task):
     gains = []
     for target in (0.8, 1.2):

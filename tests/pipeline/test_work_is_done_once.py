@@ -94,6 +94,7 @@ def test_sets_of_another_run_and_damaged_ones_are_scored_again(change):
 
 
 @pytest.mark.parametrize("command", [DIGITS, ROADS])
+@pytest.mark.slow
 def test_a_sweep_over_calibrators_samples_once_and_gives_the_same_results(command):
     command = [*command, "conformal.alpha=0.4"]
     with spying_on(Predictor, "sample_and_score") as sample:

@@ -99,7 +99,8 @@ def test_the_loss_is_weighted_by_labelled_pixels_over_all_ranks(tmp_path, world)
     )
 
 
-@pytest.mark.parametrize("world", [2, pytest.param(3, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("world", [2, 3])
+@pytest.mark.slow
 def test_ranks_resume_after_a_signal_to_one_of_them(world):
     command = [*TRIPWIRE, "dataset.images=25", "method=swag", "method.epochs=2", "num_estimators=2"]
     ranks(world, *command, "output_dir=whole", "hydra.run.dir=whole/run")
@@ -135,6 +136,7 @@ def test_two_ranks_on_one_card_are_refused():
     )
 
 
+@pytest.mark.slow
 def test_fresh_and_reused_weights_are_scored_alike_on_two_cards():
     """Training converts the batch norms, and a converted one would not be folded for scoring."""
     for name in ("fresh", "reused"):

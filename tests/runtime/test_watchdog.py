@@ -92,6 +92,7 @@ def arriving_in(seconds, leaders_download=0):
     hurried(leaders_download)
 
 
+@pytest.mark.slow
 def test_ranks_wait_for_the_leader_past_every_time_limit():
     for job in start_ranks(2, *HERE, prepare=partial(arriving_in, 5, leaders_download=6)):
         job.succeed()

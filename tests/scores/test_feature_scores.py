@@ -199,6 +199,7 @@ def test_mistakes_are_refused_before_the_training(override, message):
 
 
 @pytest.mark.parametrize("task", TASKS)
+@pytest.mark.slow
 def test_methods_that_share_a_network_share_its_scores(store, task):
     command = [store, *TASKS[task], ALL, "save_predictions=true", "num_estimators=2"]
     run("baseline", *command, "method=baseline")

@@ -49,6 +49,16 @@ def options(group):
     return sorted(path.stem for path in (ROOT / "conf" / group).glob("*.yaml"))
 
 
+def slow(*values):
+    """Parameters that only `-m slow` runs."""
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
+def methods(*quick):
+    """Every method as a parameter. Those that are not named are slow."""
+    return [*quick, *slow(*(name for name in options("method") if name not in quick))]
+
+
 def call(command, *arguments):
     with mock.patch.object(sys, "argv", [command, *map(str, arguments)]):
         COMMANDS[command]()

@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+import pytest
 from commands import read
 from generated import save, scene, write_mask_folder
 from processes import TRIPWIRE, Job
 
 
+@pytest.mark.slow
 def test_eight_runs_at_once_train_once_and_keep_their_own_folders():
     for job in [Job(*TRIPWIRE, "cache_dir=cache") for _ in range(8)]:
         job.succeed()

@@ -163,10 +163,11 @@ def test_resume_is_exact_with_all_of_them():
     "method",
     [
         "baseline",
-        pytest.param("variational", marks=pytest.mark.slow),
-        pytest.param("sngp", marks=pytest.mark.slow),
+        "variational",
+        "sngp",
     ],
 )
+@pytest.mark.slow
 def test_a_graphed_step_trains_as_the_plain_one_does_with_all_of_them(method):
     command = [*ROADS, "dataset.images=45", *ALL_AT_ONCE, "trainer.precision=fp32"]
     command += [f"method={method}"]
