@@ -89,7 +89,7 @@ class CacheEntry:
 
     def own_image(self, index: int) -> np.ndarray:
         """A tiled image, of which only the parts that are used get read."""
-        dtype = np.dtype(image_type(self.task))
+        dtype: np.dtype = np.dtype(image_type(self.task))
         channels = self.task.channels
         offset = int(self._first_labels[index]) * channels * dtype.itemsize
         shape = (channels, *self.label_sizes[index].tolist())

@@ -125,7 +125,7 @@ class Examples(Sink):
         parts = self._runtime.gather_lists(own)
         joined = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
         _, each_once = np.unique(joined["positions"].numpy(), return_index=True)
-        kept = {name: values[each_once] for name, values in joined.items()}
+        kept = {name: values[each_once.tolist()] for name, values in joined.items()}
         chosen = np.isin(kept["positions"].numpy(), [*self._fixed, *self._extremes_among(kept)])
         self.arrays = {name: values.numpy()[chosen] for name, values in kept.items()}
         self.arrays["images"] = displayable(self.arrays["images"])

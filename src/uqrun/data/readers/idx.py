@@ -104,7 +104,7 @@ def read_idx(path: Path) -> np.ndarray:
         if path.suffix == ".gz":
             content = gzip.decompress(content)
         axes = content[3]
-        shape = np.frombuffer(content, ">u4", count=axes, offset=4)
+        shape = np.frombuffer(content, ">u4", count=axes, offset=4).tolist()
         return np.frombuffer(content, np.uint8, offset=4 + 4 * axes).reshape(shape)
     except (gzip.BadGzipFile, EOFError, zlib.error, ValueError, IndexError) as error:
         raise damaged(path, error) from error
