@@ -37,7 +37,7 @@ def ranking_of_failures(columns: Columns, info: SetInfo) -> dict[str, Tensor]:
     labelled = np.isfinite(columns.get("dice", []))
     if labelled.sum() < 2:
         return {}
-    blocks = assign_blocks(info.units)[torch.from_numpy(labelled)]
+    blocks = assign_blocks(info.units)[labelled.tolist()]
     weights = info.resampling(bootstrap=True).weights[:, blocks]
     risk = 1 - columns["dice"][labelled]
     return {
