@@ -1,6 +1,6 @@
 """Times uqrun beside TorchUncertainty and pytorch-ood, on any GPU, and prints a Markdown table.
 
-It needs the `benchmark` extra. MNIST is read from --data-dir, or downloaded into it, unless
+It needs `scripts/setup.sh benchmark`. MNIST is read from --data-dir, or downloaded into it, unless
 --quick is given. The other data is generated.
 """
 

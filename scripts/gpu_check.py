@@ -1,7 +1,7 @@
 """Checks uqrun on a real card, and prints Markdown tables for docs/performance.md.
 
 It runs the GPU tests, the headline command and the benchmark on generated data, and needs no
-network. It needs the `test` and `benchmark` extras. What is not done in the time is cut short and
+network. It needs `scripts/setup.sh test,benchmark`. What is not done in the time is cut short and
 counts as failed.
 """
 
