@@ -78,13 +78,13 @@ def test_each_stratified_draw_is_an_ordinary_mask(rate, count):
 @pytest.mark.slow
 def test_stratified_masks_cut_the_variance_of_a_trained_unet(store):
     def probs(*overrides):
-        few = "dataset.images=8", "dataset.size=[32,64]"
         run(
             "run",
             store,
             "figures=false",
+            "scores=[]",
             "save_predictions=true",
-            *few,
+            "dataset.images=16",  # of the training's size: at another, the gain can be small
             "weights=trained",
             *overrides,
         )
