@@ -167,6 +167,7 @@ def test_auto_compiles_only_large_jobs_of_built_in_networks_on_one_gpu():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("error:Dynamo detected")
 def test_a_compiled_step_trains_as_the_plain_one_does():
     command = [*DIGITS, "method=baseline", "model.dropout=0", "optimizer=sgd", "trainer.epochs=1"]
     counters = torch._dynamo.utils.counters

@@ -4,6 +4,7 @@ A speed-up that fails is dropped, and the training goes on as if it had never be
 """
 
 import logging
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -80,7 +81,10 @@ class CompiledStep:
         """A step that fails has changed only the generators and the running statistics."""
         saved = [(buffer, buffer.clone()) for buffer in self._network.buffers()]
         try:
-            self._step(compiled, images, labels)
+            with warnings.catch_warnings():
+                # The compiler warns that it skips the cache of `scale_and_offset`, which is pure.
+                warnings.filterwarnings("ignore", ".*lru_cache.* at 'geometry.py")
+                self._step(compiled, images, labels)
         except Exception as error:  # if the fault is the network's, the plain step shows it too
             log.warning(
                 "Training goes on without compiling, which failed: %s", with_its_type(error)
