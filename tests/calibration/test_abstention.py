@@ -116,6 +116,20 @@ def test_a_run_reports_what_its_threshold_really_gave(store, capsys):
     assert "needs at least 230 images in calib, which has 120" in said
 
 
+def test_a_run_names_the_sets_that_exceed_its_promise(capsys):
+    counts = [("train", 90), ("val", 240), ("test", 90), ("site", 90)]
+    write_image_folder(Path("data"), counts=counts)
+    site = Path("data/site").rename("site")
+    for cat in list(site.glob("cat/*.png"))[5:]:
+        cat.rename(site / "dog" / cat.name)
+    command = ["dataset=image_folder", "dataset.root=data", "model=lenet", "trainer.epochs=30"]
+    found = run("run", *command, "risk=0.1", "figures=false", "+tests.other.root=site")
+    assert found["results"]["test"]["abstention"]["risk"] < 0.1
+    assert found["results"]["other"]["abstention"]["risk"] > 0.2
+    lines = capsys.readouterr().out.splitlines()
+    assert [line.split(":")[0] for line in lines if "risk is exceeded" in line] == ["other"]
+
+
 def test_a_typed_risk_that_calib_cannot_carry_is_refused_before_the_training():
     assert "at least 45 images in calib, which has 20" in refused(*DIGITS, "risk=0.05")
     assert "at least 20 images in calib, which has 3" in refused(*ROADS, "risk=0.3")

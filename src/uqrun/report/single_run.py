@@ -120,10 +120,19 @@ def _print_notes(run: Run) -> None:
         words = list(result["notes"])
         if missed := result["never_predicted"]:
             words.append(f"the model never predicts {some_of(missed)}")
+        if _exceeds_promise(run, name):
+            words.append("the promised risk is exceeded, so these images may be unlike calib's")
         if words and not run.role(name).is_shifted:
             notes.append(f"{name}: {'; '.join(words)}.")
     if notes:
         print("", *notes, sep="\n")
+
+
+def _exceeds_promise(run: Run, test_set: str) -> bool:
+    """Whether the whole interval of the error rate among the accepted lies above the promise."""
+    promised = run.results[test_set].get("abstention", {}).get("promised")
+    interval = run.intervals(test_set).get("abstention.risk")
+    return bool(promised and interval and interval[0] > promised)
 
 
 def _print_shifted(run: Run) -> None:
