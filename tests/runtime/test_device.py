@@ -11,10 +11,11 @@ from safetensors.torch import load_file
 
 from uqrun.models.batch_size import evaluation_batch_size
 from uqrun.models.from_timm import timm_classifier
+from uqrun.models.pretrained import normalised
 from uqrun.runtime import cuda
 from uqrun.runtime.device import Runtime, start
 from uqrun.runtime.ranks import Place
-from uqrun.training.acceleration import SpeedUps, choose
+from uqrun.training.acceleration import CompiledStep, SpeedUps, choose
 
 UNTRAINED = [*DIGITS, "trainer.epochs=0", "method=baseline"]
 
@@ -178,3 +179,16 @@ def test_a_compiled_step_trains_as_the_plain_one_does():
     assert "goes on without" not in Path("on/run.log").read_text()
     weights = [load_file(f"{setting}/weights.safetensors") for setting in ("on", "off")]
     torch.testing.assert_close(*weights, atol=2e-3, rtol=0)
+
+
+@pytest.mark.slow
+def test_a_pretrained_networks_normalisation_compiles_without_a_warning(recwarn):
+    def forward(images, labels):
+        return normalised(images, (0.5,), (0.25,)), labels
+
+    def step(compiled, images, labels):
+        assert compiled is not forward
+        assert compiled(images, labels)[0].item() == 2
+
+    CompiledStep(step, forward, torch.nn.Identity(), None)(torch.ones(1, 1, 1, 1), torch.ones(1))
+    assert not [one for one in recwarn if "lru_cache" in str(one.message)]

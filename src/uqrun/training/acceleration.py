@@ -83,7 +83,7 @@ class CompiledStep:
         try:
             with warnings.catch_warnings():
                 # The compiler warns that it skips the cache of `scale_and_offset`, which is pure.
-                warnings.filterwarnings("ignore", ".*lru_cache.* at 'geometry.py")
+                warnings.filterwarnings("ignore", r"(?s).*lru_cache.*scale_and_offset\(")
                 self._step(compiled, images, labels)
         except Exception as error:  # if the fault is the network's, the plain step shows it too
             log.warning(
